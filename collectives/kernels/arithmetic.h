@@ -43,12 +43,13 @@ DEFINE_FLOAT_OPS(f64, double, u64_vector)
                                                                                                    \
     __attribute__((noinline)) static name##_vector name##_divide(name##_vector value, int divisor) \
     {                                                                                              \
-        element lanes[VECTOR_BYTES / sizeof(element)];                                             \
-        memcpy(lanes, &value, sizeof value);                                                       \
+        union {                                                                                    \
+            name##_vector vector;                                                                  \
+            element lanes[VECTOR_BYTES / sizeof(element)];                                         \
+        } view = {value};                                                                          \
         for (size_t i = 0; i < VECTOR_BYTES / sizeof(element); i++)                                \
-            lanes[i] = (element)((quotient)lanes[i] / (quotient)divisor);                          \
-        memcpy(&value, lanes, sizeof value);                                                       \
-        return value;                                                                              \
+            view.lanes[i] = (element)((quotient)view.lanes[i] / (quotient)divisor);                \
+        return view.vector;                                                                        \
     }                                                                                              \
                                                                                                    \
     INLINE name##_vector name##_finish(name##_vector result, int divisor)                          \
