@@ -18,3 +18,7 @@ if(ZCOLL_SANITIZE)
                       -fno-omit-frame-pointer -g -UNDEBUG)
   add_link_options(-fsanitize=${ZCOLL_SANITIZE})
 endif()
+if(ZCOLL_SANITIZE STREQUAL "thread" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  # TSan does not model fences. That can give a false report, but cannot hide a race.
+  add_compile_options(-Wno-tsan)
+endif()

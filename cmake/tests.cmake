@@ -37,3 +37,10 @@ endforeach()
 if(TARGET test_ring_vectors)
   target_link_options(test_ring_vectors PRIVATE LINKER:--wrap=zcoll_shm_link_new)
 endif()
+
+# An outside program cannot link a sanitized library without being sanitized itself.
+if(ZCOLL_INSTALL AND NOT ZCOLL_SANITIZE)
+  add_test(NAME test_install COMMAND ${PROJECT_SOURCE_DIR}/tests/install/test_install.sh
+                                     ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+  set_tests_properties(test_install PROPERTIES TIMEOUT 300)
+endif()
