@@ -5,19 +5,13 @@ enable_testing()
 pkg_check_modules(ZCOLL_CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.c)
-add_library(zcoll_test_base INTERFACE)
-target_include_directories(zcoll_test_base INTERFACE .)
-target_link_libraries(zcoll_test_base INTERFACE zcoll_static zcoll_dependencies
+add_library(zcoll_test_support STATIC ${support_sources})
+target_include_directories(zcoll_test_support PUBLIC .)
+target_link_libraries(zcoll_test_support PUBLIC zcoll_static zcoll_dependencies
                       PkgConfig::ZCOLL_CMOCKA)
-target_compile_definitions(zcoll_test_base INTERFACE
+target_compile_definitions(zcoll_test_support PUBLIC
                            ZCOLL_BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
                            ZCOLL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-if(support_sources)
-add_library(zcoll_test_support STATIC ${support_sources})
-target_link_libraries(zcoll_test_support PUBLIC zcoll_test_base)
-else()
-add_library(zcoll_test_support ALIAS zcoll_test_base)
-endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS tests/test_*.c tests/slow_*.c tests/bench_*.c)
 foreach(source ${test_sources})

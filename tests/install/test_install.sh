@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
 # Installs a build, moves the prefix, and uses zcoll in each way that an outside project can.
 # Usage: test_install.sh BUILD_FOLDER LIBDIR
-set -euo pipefail
+set -Eeuo pipefail
 trap 'echo "failed: $BASH_COMMAND" >&2' ERR
-set -E
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 work=$(mktemp -d)
@@ -39,9 +38,10 @@ diff <(grep '^ZCOLL_API' "$prefix/include/zcoll.h" | grep -oP '\bzcoll_\w+(?=\()
     <(nm --dynamic --defined-only --format=just-symbols "$libdir/libzcoll.so" | sort)
 
 echo "== The archive holds only zcoll_ names, and no code that ties it to one compiler"
-diff /dev/null <(nm --extern-only --defined-only --format=just-symbols "$libdir/libzcoll.a" |
-    grep -v '^zcoll_')
-diff /dev/null <(readelf --wide --sections "$libdir/libzcoll.a" | grep 'gnu\.lto')
+nm --extern-only --defined-only --format=just-symbols "$libdir/libzcoll.a" |
+    awk '!/^zcoll_/ {print; found = 1} END {exit found}'
+readelf --wide --sections "$libdir/libzcoll.a" |
+    awk '/gnu\.lto/ {print; found = 1} END {exit found}'
 
 echo "== The program finds its library"
 "$prefix/bin/zcoll" run -n 1 -- true
