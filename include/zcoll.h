@@ -90,7 +90,7 @@ ZCOLL_API size_t zcoll_type_size(zcoll_type_t type);
 typedef struct zcoll_device zcoll_device_t;
 typedef struct zcoll_set zcoll_set_t;
 
-typedef enum { ZCOLL_LINK_AUTO, ZCOLL_LINK_SHM, ZCOLL_LINK_TCP, ZCOLL_LINK_ZMQ } zcoll_link_t;
+typedef enum { ZCOLL_LINK_AUTO, ZCOLL_LINK_SHM, ZCOLL_LINK_TCP, ZCOLL_LINK_ZMQ } zcoll_link_kind_t;
 
 /* AUTO encrypts every tcp link but those over loopback. The zmq link is always encrypted. */
 typedef enum { ZCOLL_ENCRYPT_AUTO, ZCOLL_ENCRYPT_ON, ZCOLL_ENCRYPT_OFF } zcoll_encrypt_t;
@@ -110,7 +110,8 @@ typedef struct {
     const char *token;        /* needed with `broker` */
     const char *token_origin; /* where the token came from, quoted by ZCOLL_EAUTH; or NULL */
     int rank, size;
-    zcoll_link_t link;
+    const char *role; /* what messages call this rank, in at most 15 bytes; NULL: "worker" */
+    zcoll_link_kind_t link;
     zcoll_encrypt_t encrypt;
     const char *interface;     /* name or address to advertise; NULL: the one facing the broker */
     int first_port, last_port; /* where to listen for peers; 0: any free ports */
@@ -140,7 +141,8 @@ ZCOLL_API zcoll_status_t zcoll_token_from_env(char token[ZCOLL_MAX_TOKEN + 1]);
 ZCOLL_API zcoll_status_t zcoll_device_new(zcoll_device_t **device, const zcoll_config_t *config);
 
 /* Leave the job, cancel pending calls, and free the device with its sets and requests.
- * Accepts an empty handle. */
+ * A device that embeds the broker first gives the others up to 5 s to leave. Accepts an empty
+ * handle. */
 ZCOLL_API void zcoll_device_destroy(zcoll_device_t **device);
 
 /* ---- Options of a call. NULL, or all zero, means the defaults. ---- */
@@ -306,7 +308,8 @@ ZCOLL_API zcoll_status_t zcoll_broadcast_grouped(zcoll_set_t *set, const zcoll_t
                                                  const zcoll_options_t *options);
 
 /* Messages from one rank with one tag arrive in order, and the two sides must agree on count and
- * type. A send of up to 32 KiB does not wait for its receive, until 16 MiB of them are waiting.
+ * type. A send of up to 32 KiB needs no receive to be waiting, until 16 MiB of them are unreceived;
+ * once the link is full, it does need the peer to be in some call.
  * `source` may be ZCOLL_ANY_RANK; `sender`, unless NULL, gets the rank once the call is done. */
 ZCOLL_API zcoll_status_t zcoll_send(zcoll_set_t *set, const void *buffer, size_t count,
                                     zcoll_type_t type, int destination, uint64_t tag,

@@ -1,0 +1,196 @@
+/* Making and ending a device. */
+#include "actors/device/device.h"
+
+#include "actors/broker.h"
+#include "actors/device/identity.h"
+#include "support/forks.h"
+
+#include <errno.h>
+
+/* Seconds. */
+static const double DEFAULT_PEER_TIMEOUT = 10, LEADER_LINGER = 5;
+
+static bool too_long(const char *text, size_t limit)
+{
+    return text && strlen(text) > limit;
+}
+
+static zcoll_status_t check_config(const zcoll_config_t *config, int size)
+{
+    if (config->size < 0 || size > ZCOLL_MAX_RANKS)
+        return zcoll_fail(ZCOLL_EINVAL, "the size is %d; it must be 1 to %d", config->size,
+                          ZCOLL_MAX_RANKS);
+    if (config->rank < 0 || config->rank >= size)
+        return zcoll_fail(ZCOLL_EINVAL, "the rank is %d; in a job of %d it must be 0 to %d",
+                          config->rank, size, size - 1);
+    if (!config->broker && size > 1)
+        return zcoll_fail(ZCOLL_EINVAL, "a job of %d ranks needs a broker's address", size);
+    if (config->broker && !config->token)
+        return zcoll_fail(ZCOLL_EINVAL, "the config names a broker but no token");
+    if (too_long(config->job, ZCOLL_MAX_JOB) || too_long(config->role, 15))
+        return zcoll_fail(ZCOLL_EINVAL, "a job's name may have %d bytes, and a role 15",
+                          ZCOLL_MAX_NAME);
+    if ((unsigned)config->link > ZCOLL_LINK_ZMQ || (unsigned)config->encrypt > ZCOLL_ENCRYPT_OFF)
+        return zcoll_fail(ZCOLL_EINVAL, "the config's link (%d) or encrypt (%d) is not in its enum",
+                          (int)config->link, (int)config->encrypt);
+    if (config->first_port < 0 || config->last_port < config->first_port ||
+        config->last_port > UINT16_MAX || (config->last_port && !config->first_port))
+        return zcoll_fail(ZCOLL_EINVAL, "%d to %d is not a range of ports", config->first_port,
+                          config->last_port);
+    if (!(config->peer_timeout >= 0))
+        return zcoll_fail(ZCOLL_EINVAL, "the peer timeout is %g; give seconds",
+                          config->peer_timeout);
+    zcoll_address_t address;
+    if (config->interface)
+        ZCOLL_TRY(zcoll_address_of_interface(&address, config->interface, AF_INET));
+    return ZCOLL_OK;
+}
+
+/* Find the broker, starting it here if that is this device's part, and derive the keys. */
+static zcoll_status_t find_broker(zcoll_device_t *self, const zcoll_config_t *config,
+                                  zcoll_endpoint_t *endpoint)
+{
+    if (!config->broker) {
+        ZCOLL_TRY(zcoll_broker_new(&self->broker, NULL, NULL));
+        ZCOLL_TRY(zcoll_endpoint_parse(endpoint, zcoll_broker_address(self->broker)));
+        return zcoll_secrets_derive(&self->secrets, zcoll_broker_token(self->broker));
+    }
+    ZCOLL_TRY(zcoll_endpoint_parse(endpoint, config->broker));
+    if (!*endpoint->host || strcmp(endpoint->host, "*") == 0 || endpoint->port == 0)
+        return zcoll_fail(ZCOLL_EINVAL, "the broker's address \"%s\" needs a host and a port",
+                          config->broker);
+    ZCOLL_TRY(zcoll_secrets_derive(&self->secrets, config->token));
+    if (!config->embed_broker)
+        return ZCOLL_OK;
+
+    /* What the others call this host may not be an address of its own, or may mean loopback here.
+     */
+    const bool local = zcoll_host_is_loopback(endpoint->host);
+    char bind[ZCOLL_MAX_ADDRESS];
+    zcoll_endpoint_format(bind, local ? endpoint->host : "*", endpoint->port);
+    if (!local)
+        *endpoint = (zcoll_endpoint_t){"127.0.0.1", endpoint->port};
+    return zcoll_broker_start(&self->broker, bind, config->token, LEADER_LINGER);
+}
+
+static zcoll_status_t prepare_actor(zcoll_device_t *self, const zcoll_config_t *config,
+                                    const zcoll_endpoint_t *broker)
+{
+    if (!(self->context = zcoll_actor_context_new()))
+        return ZCOLL_ESYSTEM;
+    zcoll_switchboard_settings_t settings = {
+        .context = self->context,
+        .secrets = &self->secrets,
+        .driver = &self->driver,
+        .rank = self->rank,
+        .size = self->size,
+        .link = config->link,
+        .encrypt = config->encrypt,
+        .first_port = config->first_port,
+        .last_port = config->last_port,
+        .peer_timeout = config->peer_timeout > 0 ? config->peer_timeout : DEFAULT_PEER_TIMEOUT};
+    zcoll_append(settings.interface, sizeof settings.interface, "%s",
+                 config->interface ? config->interface : "");
+    ZCOLL_TRY(zcoll_switchboard_new(&self->switchboard, &settings));
+    const zcoll_uplink_host_t host = zcoll_device_uplink_host(self);
+    self->uplink =
+        zcoll_uplink_new(self->context, &self->secrets, broker,
+                         config->token_origin ? config->token_origin : "its config", &host);
+    return self->uplink ? ZCOLL_OK : zcoll_out_of_memory();
+}
+
+static zcoll_status_t set_up(zcoll_device_t *self, const zcoll_config_t *config)
+{
+    self->host = zcoll_device_engine_host(self);
+    if (!(self->driver.engine = zcoll_engine_new(self->rank, self->size, &self->host)))
+        return zcoll_out_of_memory();
+
+    zcoll_identify(&self->member);
+    zcoll_append(self->member.role, sizeof self->member.role, "%s",
+                 config->role ? config->role : "");
+    self->join = zcoll_record_new("join");
+    zcoll_record_add_number(&self->join, "version", ZCOLL_PROTOCOL_VERSION);
+    zcoll_record_add_text(&self->join, "job", config->job ? config->job : "");
+    zcoll_record_add_number(&self->join, "rank", (uint64_t)self->rank);
+    zcoll_record_add_number(&self->join, "size", (uint64_t)self->size);
+    zcoll_identify_cores(&self->join);
+    ZCOLL_TRY(zcoll_sets_init(self, config));
+
+    zcoll_endpoint_t broker;
+    ZCOLL_TRY(find_broker(self, config, &broker));
+    ZCOLL_TRY(prepare_actor(self, config, &broker));
+    return zcoll_actor_start(&self->actor, &(zcoll_behaviour_t){zcoll_device_turn, self, false});
+}
+
+static zcoll_status_t create(zcoll_device_t **device, const zcoll_config_t *config)
+{
+    const int size = MAX(config->size, 1);
+    ZCOLL_TRY(check_config(config, size));
+    zcoll_device_t *self = *device = calloc(1, sizeof *self);
+    if (!self)
+        return zcoll_out_of_memory();
+    zcoll_watch_forks();
+    self->fork_depth = zcoll_fork_depth();
+    self->rank = config->rank;
+    self->size = size;
+    self->log = config->log;
+    self->log_context = config->context;
+    zcoll_questions_init(&self->questions);
+    const bool has_errands = zcoll_mailbox_init(&self->errands);
+    const zcoll_status_t status =
+        zcoll_driver_init(&self->driver, self->errands.bell, config) && has_errands
+            ? set_up(self, config)
+            : zcoll_fail(ZCOLL_ESYSTEM, "cannot start: %s", strerror(errno));
+    if (status != ZCOLL_OK)
+        zcoll_device_destroy(device);
+    return status;
+}
+
+zcoll_status_t zcoll_device_new(zcoll_device_t **device, const zcoll_config_t *config)
+{
+    if (!device)
+        return zcoll_fail(ZCOLL_EINVAL, "the place for the device is NULL");
+    *device = NULL;
+    if (config)
+        return create(device, config);
+    zcoll_config_t *from_env;
+    ZCOLL_TRY(zcoll_config_from_env(&from_env));
+    const zcoll_status_t status = create(device, from_env);
+    zcoll_config_destroy(&from_env);
+    return status;
+}
+
+void zcoll_device_destroy(zcoll_device_t **device)
+{
+    zcoll_device_t *self = device ? *device : NULL;
+    if (!self)
+        return;
+    *device = NULL;
+    if (self->fork_depth != zcoll_fork_depth())
+        return;
+    if (self->driver.engine) {
+        zcoll_driver_enter(&self->driver);
+        zcoll_sets_free_all(self);
+        zcoll_requests_free_all(self);
+        zcoll_driver_leave(&self->driver);
+    }
+    if (self->actor && !zcoll_actor_stop(self->actor))
+        return;
+    zcoll_uplink_destroy(self->uplink);
+    zcoll_switchboard_destroy(self->switchboard);
+    zcoll_context_destroy(self->context);
+    zcoll_broker_destroy(&self->broker);
+    zcoll_driver_free(&self->driver);
+    zcoll_mailbox_free(&self->errands);
+    zcoll_questions_free(&self->questions);
+    zcoll_record_free(&self->join);
+    free(self->roster);
+    free(self);
+}
+
+zcoll_status_t zcoll_check_process(const zcoll_device_t *device)
+{
+    if (device->fork_depth == zcoll_fork_depth())
+        return ZCOLL_OK;
+    return zcoll_fail(ZCOLL_EINVAL, "the device was made before a fork, and belongs to the parent");
+}

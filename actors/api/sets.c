@@ -1,0 +1,274 @@
+/* Process sets: handles, and their registration with the broker. */
+#include "actors/device/device.h"
+
+/* Seconds. A removal takes effect here whether or not the broker hears of it. */
+static const double ADD_PATIENCE = 300, REMOVE_PATIENCE = 5;
+
+static void free_set(zcoll_set_t *set)
+{
+    free((int *)set->members.ranks);
+    free(set->name);
+    free(set);
+}
+
+static zcoll_status_t check_ranks(const int *sorted, int count, int world_size)
+{
+    for (int i = 0; i < count; i++) {
+        if (sorted[i] < 0 || sorted[i] >= world_size)
+            return zcoll_fail(ZCOLL_EINVAL, "a set cannot hold rank %d: the world has %d ranks",
+                              sorted[i], world_size);
+        if (i > 0 && sorted[i] == sorted[i - 1])
+            return zcoll_fail(ZCOLL_EINVAL, "a set cannot hold rank %d twice", sorted[i]);
+    }
+    return ZCOLL_OK;
+}
+
+/* A NULL spec is the world's. */
+static zcoll_status_t make(zcoll_set_t **handle, zcoll_device_t *device,
+                           const zcoll_set_spec_t *spec)
+{
+    if (spec && (!spec->ranks || spec->size < 1))
+        return zcoll_fail(ZCOLL_EINVAL, "a set needs at least one rank");
+    const char *name = spec && spec->name ? spec->name : "";
+    if (strlen(name) > ZCOLL_MAX_NAME)
+        return zcoll_fail(ZCOLL_EINVAL, "a set's name may have %d bytes", ZCOLL_MAX_NAME);
+    const int size = spec ? spec->size : device->size;
+    zcoll_set_t *set = calloc(1, sizeof *set);
+    if (!set)
+        return zcoll_out_of_memory();
+    int *ranks = malloc((size_t)size * sizeof *ranks);
+    set->members = (zcoll_members_t){ranks, size, -1};
+    set->name = strdup(name);
+    for (int i = 0; ranks && i < size; i++)
+        ranks[i] = spec ? spec->ranks[i] : i;
+    if (ranks && spec)
+        qsort(ranks, (size_t)size, sizeof *ranks, zcoll_compare_ints);
+    const zcoll_status_t status =
+        ranks && set->name ? check_ranks(ranks, size, device->size) : zcoll_out_of_memory();
+    if (status != ZCOLL_OK) {
+        free_set(set);
+        return status;
+    }
+    set->device = device;
+    set->id = -1;
+    set->members.self = zcoll_position_of(&set->members, device->rank);
+    set->digest =
+        zcoll_hash(ranks, (size_t)size * sizeof *ranks, zcoll_hash(name, strlen(name), 0));
+    DL_APPEND(device->sets, set);
+    *handle = set;
+    return ZCOLL_OK;
+}
+
+/* ---- Registration, under the driver's lock ---- */
+
+static zcoll_status_t claim(zcoll_set_t *set)
+{
+    zcoll_device_t *device = set->device;
+    const zcoll_set_t *holder;
+    HASH_FIND(hh, device->registered, &set->digest, sizeof set->digest, holder);
+    if (holder)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "%s already has these ranks; a second set of them needs "
+                          "another name",
+                          holder->id == 0 ? "the world" : "a registered set");
+    HASH_ADD(hh, device->registered, digest, sizeof set->digest, set);
+    return ZCOLL_HASHED(set) ? ZCOLL_OK : zcoll_out_of_memory();
+}
+
+static zcoll_status_t activate(zcoll_set_t *set, int id, uint32_t channel)
+{
+    if (set->members.self >= 0 &&
+        !(set->group = zcoll_engine_open_group(set->device->driver.engine, channel, &set->members)))
+        return zcoll_out_of_memory();
+    set->channel = channel;
+    set->id = id;
+    return ZCOLL_OK;
+}
+
+static void deactivate(zcoll_set_t *set)
+{
+    if (set->group)
+        zcoll_engine_close_group(set->device->driver.engine, set->group);
+    set->group = NULL;
+    set->id = -1;
+    HASH_DELETE(hh, set->device->registered, set);
+}
+
+static void write_spec(zcoll_record_t *record, const zcoll_set_t *set)
+{
+    zcoll_record_add_ranks(record, "ranks", set->members.ranks, set->members.size);
+    zcoll_record_add_text(record, "name", set->name);
+}
+
+zcoll_status_t zcoll_sets_init(zcoll_device_t *device, const zcoll_config_t *config)
+{
+    if (config->set_count < 0 || config->set_count >= ZCOLL_MAX_SETS ||
+        (config->set_count && !config->sets))
+        return zcoll_fail(ZCOLL_EINVAL, "the config's list of %d sets is NULL or too long",
+                          config->set_count);
+    if (!(device->initial_sets = calloc((size_t)config->set_count + 1, sizeof(zcoll_set_t *))))
+        return zcoll_out_of_memory();
+    zcoll_record_add_list(&device->join, "sets", (size_t)config->set_count);
+    for (int id = 0; id <= config->set_count; id++) {
+        zcoll_set_t *set;
+        ZCOLL_TRY(make(&set, device, id ? &config->sets[id - 1] : NULL));
+        set->owned_by_device = true;
+        ZCOLL_TRY(claim(set));
+        ZCOLL_TRY(activate(set, id, (uint32_t)id));
+        device->initial_sets[device->initial_count++] = set;
+        if (id > 0) {
+            zcoll_record_t item = zcoll_record_new(NULL);
+            write_spec(&item, set);
+            zcoll_record_add_item(&device->join, &item);
+        }
+    }
+    return ZCOLL_OK;
+}
+
+void zcoll_sets_free_all(zcoll_device_t *device)
+{
+    HASH_CLEAR(hh, device->registered);
+    zcoll_set_t *set, *later;
+    DL_FOREACH_SAFE(device->sets, set, later) {
+        if (set->group)
+            zcoll_engine_close_group(device->driver.engine, set->group);
+        free_set(set);
+    }
+    free(device->initial_sets);
+}
+
+/* ---- The API ---- */
+
+zcoll_set_t *zcoll_world(zcoll_device_t *device)
+{
+    return device ? device->initial_sets[0] : NULL;
+}
+
+zcoll_set_t *zcoll_initial_set(zcoll_device_t *device, int id)
+{
+    return device && id >= 0 && id < device->initial_count ? device->initial_sets[id] : NULL;
+}
+
+zcoll_status_t zcoll_set_new(zcoll_set_t **set, zcoll_device_t *device,
+                             const zcoll_set_spec_t *spec)
+{
+    if (!set || !device || !spec)
+        return zcoll_fail(ZCOLL_EINVAL, "a set needs a place for its handle, a device and ranks");
+    *set = NULL;
+    ZCOLL_TRY(zcoll_check_process(device));
+    zcoll_driver_enter(&device->driver);
+    const zcoll_status_t status = make(set, device, spec);
+    zcoll_driver_leave(&device->driver);
+    return status;
+}
+
+static zcoll_status_t check_handle(const zcoll_set_t *set)
+{
+    return set ? zcoll_check_process(set->device) : zcoll_fail(ZCOLL_EINVAL, "the set is NULL");
+}
+
+zcoll_status_t zcoll_set_add(zcoll_set_t *set, const zcoll_options_t *options)
+{
+    ZCOLL_TRY(check_handle(set));
+    const double timeout = options ? options->timeout : 0;
+    ZCOLL_TRY(zcoll_check_timeout(timeout));
+    if (options && options->request)
+        return zcoll_fail(ZCOLL_EINVAL, "adding a set cannot be asynchronous");
+    zcoll_device_t *device = set->device;
+    zcoll_driver_enter(&device->driver);
+    zcoll_status_t status = claim(set);
+    zcoll_driver_leave(&device->driver);
+    ZCOLL_TRY(status);
+
+    zcoll_record_t record = zcoll_record_new("add");
+    write_spec(&record, set);
+    zcoll_answer_t answer;
+    status = zcoll_questions_ask(&device->questions, &device->host, &device->driver, &record,
+                                 timeout > 0 ? timeout : ADD_PATIENCE, &answer);
+    zcoll_driver_enter(&device->driver);
+    if (status == ZCOLL_OK)
+        status = activate(set, answer.id, answer.channel);
+    if (status != ZCOLL_OK)
+        deactivate(set);
+    zcoll_driver_leave(&device->driver);
+    return status;
+}
+
+zcoll_status_t zcoll_set_remove(zcoll_set_t *set)
+{
+    ZCOLL_TRY(check_handle(set));
+    zcoll_device_t *device = set->device;
+    zcoll_driver_enter(&device->driver);
+    const int id = set->id;
+    const uint32_t channel = set->channel;
+    if (id > 0)
+        deactivate(set);
+    zcoll_driver_leave(&device->driver);
+    if (id <= 0)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          id ? "the set is not registered" : "the world cannot be removed");
+
+    zcoll_record_t record = zcoll_record_new("remove");
+    zcoll_record_add_number(&record, "channel", channel);
+    zcoll_answer_t answer;
+    zcoll_questions_ask(&device->questions, &device->host, &device->driver, &record,
+                        REMOVE_PATIENCE, &answer);
+    return ZCOLL_OK;
+}
+
+void zcoll_set_destroy(zcoll_set_t **handle)
+{
+    zcoll_set_t *set = handle ? *handle : NULL;
+    if (!set)
+        return;
+    *handle = NULL;
+    if (set->owned_by_device || zcoll_check_process(set->device) != ZCOLL_OK)
+        return;
+    if (set->id > 0)
+        zcoll_set_remove(set);
+    zcoll_driver_enter(&set->device->driver);
+    DL_DELETE(set->device->sets, set);
+    zcoll_driver_leave(&set->device->driver);
+    free_set(set);
+}
+
+int zcoll_set_id(const zcoll_set_t *set)
+{
+    return set ? set->id : -1;
+}
+
+int zcoll_rank(const zcoll_set_t *set)
+{
+    return zcoll_set_id(set) >= 0 ? set->members.self : -1;
+}
+
+int zcoll_size(const zcoll_set_t *set)
+{
+    return zcoll_set_id(set) >= 0 ? set->members.size : -1;
+}
+
+bool zcoll_included(const zcoll_set_t *set)
+{
+    return zcoll_rank(set) >= 0;
+}
+
+zcoll_set_spec_t zcoll_set_spec(const zcoll_set_t *set)
+{
+    return set ? (zcoll_set_spec_t){set->members.ranks, set->members.size, set->name}
+               : (zcoll_set_spec_t){NULL, 0, ""};
+}
+
+zcoll_status_t zcoll_abort(zcoll_set_t *set, zcoll_status_t status, const char *reason)
+{
+    ZCOLL_TRY(check_handle(set));
+    if (!zcoll_included(set))
+        return zcoll_fail(ZCOLL_EINVAL, "only a member of a registered set can abort it");
+    /* ZCOLL_EINVAL promises that a call has done nothing, which an aborted one may have. */
+    if (!zcoll_status_name(status) || status == ZCOLL_EINVAL)
+        return zcoll_fail(ZCOLL_EINVAL, "a set cannot be aborted with the status %d", (int)status);
+    zcoll_cause_t cause;
+    zcoll_cause_set(&cause, status ? status : ZCOLL_EABORTED, "%s",
+                    reason ? reason : "no reason given");
+    zcoll_driver_post_cause(&set->device->driver, ZCOLL_NEWS_ABORT, set->channel, &cause);
+    return ZCOLL_OK;
+}

@@ -1,0 +1,82 @@
+/* A device's parts, and the handles that the public API gives out. */
+#pragma once
+
+#include "actors/actor.h"
+#include "actors/device/questions.h"
+#include "actors/device/switchboard.h"
+#include "roles/registry.h"
+#include "support/basics.h"
+
+struct zcoll_set {
+    zcoll_set_t *prev, *next;
+    UT_hash_handle hh; /* by digest, while it is registered or being added */
+    uint64_t digest;
+    zcoll_device_t *device;
+    zcoll_members_t members;
+    char *name;
+    bool owned_by_device;
+
+    /* Changed under the driver's lock. The id is -1 unless the set is registered. */
+    atomic_int id;
+    _Atomic uint32_t channel;
+    zcoll_group_t *group; /* for a member */
+};
+
+struct zcoll_request {
+    zcoll_request_t *prev, *next;
+    zcoll_device_t *device;
+    zcoll_outcome_t outcome;
+};
+
+struct zcoll_device {
+    zcoll_driver_t driver;
+    unsigned fork_depth;
+    int rank, size;
+
+    /* Under the driver's lock. */
+    zcoll_set_t *sets, *registered;
+    zcoll_request_t *requests;
+    zcoll_set_t **initial_sets; /* by id, the world first */
+    int initial_count;
+
+    zcoll_engine_host_t host;
+    zcoll_questions_t questions;
+    void (*log)(void *context, const char *line);
+    void *log_context;
+
+    /* The actor's own, between its start and its end. */
+    zcoll_actor_t *actor;
+    zcoll_mailbox_t errands;
+    zcoll_secrets_t secrets;
+    void *context;
+    zcoll_uplink_t *uplink;
+    zcoll_switchboard_t *switchboard;
+    zcoll_member_t member;
+    zcoll_record_t join; /* but for the member, whose addresses come later */
+    zcoll_roster_t *roster;
+
+    zcoll_broker_t *broker; /* if it is embedded here */
+};
+
+/* ---- actor.c ---- */
+
+/* How the engine and the uplink reach the actor. */
+zcoll_engine_host_t zcoll_device_engine_host(zcoll_device_t *device);
+zcoll_uplink_host_t zcoll_device_uplink_host(zcoll_device_t *device);
+bool zcoll_device_turn(void *device, zcoll_pollset_t *set, bool stopping);
+
+/* ---- api/ ---- */
+
+/* Make the world and the config's sets, and list the latter in the join record. */
+zcoll_status_t zcoll_sets_init(zcoll_device_t *device, const zcoll_config_t *config);
+
+/* Under the lock: end every call, and free every set and request. */
+void zcoll_sets_free_all(zcoll_device_t *device);
+void zcoll_requests_free_all(zcoll_device_t *device);
+
+/* Check and start a call; wait for it unless the options ask for a request. */
+zcoll_status_t zcoll_call(zcoll_set_t *set, const zcoll_order_t *order,
+                          const zcoll_options_t *options);
+
+/* Fails in a forked child, where the device's threads and sockets are gone. */
+zcoll_status_t zcoll_check_process(const zcoll_device_t *device);

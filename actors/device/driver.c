@@ -1,0 +1,308 @@
+#include "actors/device/driver.h"
+
+#include "support/basics.h"
+#include "support/bell.h"
+
+#include <sched.h>
+
+/* All in seconds. Sleeping and waking costs tens of microseconds, so a short wait spins. */
+static const double SPIN = 400e-6, YIELD_AFTER = 30e-6;
+static const double ACTOR_SPIN = 30e-6; /* the actor shares its core with the caller's own work */
+static const double TICK_EVERY = 2e-3;  /* while calls keep moving */
+static const double IDLE = 10e-3;       /* after so long without a call, look for failures first */
+
+enum { SPINS_A_CLOCK = 64 };
+
+void zcoll_condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+void zcoll_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double until)
+{
+    double seconds;
+    const double fraction = modf(fmin(until, zcoll_now() + 3600), &seconds);
+    pthread_cond_timedwait(condition, lock,
+                           &(struct timespec){(time_t)seconds, (long)(fraction * 1e9)});
+}
+
+bool zcoll_driver_init(zcoll_driver_t *driver, int actor_bell, const zcoll_config_t *config)
+{
+    *driver = (zcoll_driver_t){.lock = PTHREAD_MUTEX_INITIALIZER,
+                               .actor_bell = actor_bell,
+                               .interrupted = config->interrupted,
+                               .context = config->context};
+    zcoll_condition_init(&driver->changed);
+    return zcoll_mailbox_init(&driver->news);
+}
+
+void zcoll_driver_free(zcoll_driver_t *driver)
+{
+    zcoll_engine_destroy(driver->engine);
+    zcoll_mailbox_free(&driver->news);
+    zcoll_pollset_free(&driver->pollset);
+    pthread_cond_destroy(&driver->changed);
+    pthread_mutex_destroy(&driver->lock);
+}
+
+/* ---- News ---- */
+
+void zcoll_driver_post_text(zcoll_driver_t *driver, zcoll_news_t kind, int rank, const char *text)
+{
+    zcoll_mailbox_post(&driver->news, (int)kind, (uint32_t)rank, NULL, text,
+                       text ? strlen(text) + 1 : 0);
+}
+
+void zcoll_driver_post_cause(zcoll_driver_t *driver, zcoll_news_t kind, uint32_t channel,
+                             const zcoll_cause_t *cause)
+{
+    zcoll_mailbox_post(&driver->news, (int)kind, channel, NULL, cause, sizeof *cause);
+    zcoll_bell_ring(driver->actor_bell);
+}
+
+static void apply(zcoll_engine_t *engine, const zcoll_letter_t *letter)
+{
+    const char *text = letter->size ? letter->bytes : NULL;
+    const zcoll_cause_t *cause = (const void *)letter->bytes;
+    zcoll_reader_t record;
+    switch ((zcoll_news_t)letter->kind) {
+    case ZCOLL_NEWS_RECORD:
+        zcoll_reader_open(&record, letter->bytes, letter->size);
+        zcoll_engine_hear(engine, &record);
+        zcoll_reader_close(&record);
+        break;
+    case ZCOLL_NEWS_ROSTER:
+        zcoll_engine_set_roster(engine, letter->pointer);
+        break;
+    case ZCOLL_NEWS_LINK:
+        zcoll_engine_add_link(engine, (int)letter->number, letter->pointer);
+        break;
+    case ZCOLL_NEWS_LINK_END:
+        zcoll_engine_end_link(engine, (int)letter->number, text);
+        break;
+    case ZCOLL_NEWS_TROUBLE:
+        zcoll_engine_set_broker_trouble(engine, text);
+        break;
+    case ZCOLL_NEWS_ABORT:
+        zcoll_engine_abort(engine, letter->number, cause);
+        break;
+    case ZCOLL_NEWS_FAILURE:
+        zcoll_engine_fail(engine, cause);
+        break;
+    }
+}
+
+static bool read_news(zcoll_driver_t *driver)
+{
+    static const zcoll_cause_t no_memory = {ZCOLL_ESYSTEM, "out of memory"};
+    if (!zcoll_mailbox_has_mail(&driver->news))
+        return false;
+    for (zcoll_letter_t *letter; (letter = zcoll_mailbox_take(&driver->news)); free(letter))
+        apply(driver->engine, letter);
+    if (driver->news.overflowed)
+        zcoll_engine_fail(driver->engine, &no_memory);
+    return true;
+}
+
+/* ---- The lock ---- */
+
+static void lock(zcoll_driver_t *driver)
+{
+    if (pthread_mutex_trylock(&driver->lock) == 0)
+        return;
+    driver->contenders++;
+    pthread_mutex_lock(&driver->lock);
+    driver->contenders--;
+}
+
+static void let_others_in(zcoll_driver_t *driver)
+{
+    pthread_mutex_unlock(&driver->lock);
+    for (int tries = 0; tries < 100 && driver->contenders > 0; tries++)
+        sched_yield();
+    pthread_mutex_lock(&driver->lock);
+}
+
+void zcoll_driver_enter(zcoll_driver_t *driver)
+{
+    lock(driver);
+    read_news(driver);
+}
+
+void zcoll_driver_leave(zcoll_driver_t *driver)
+{
+    const bool orphaned = driver->waiters == 0 && zcoll_engine_busy(driver->engine);
+    if (driver->waiters > 0) {
+        pthread_cond_broadcast(&driver->changed);
+        zcoll_bell_ring(driver->news.bell);
+    }
+    pthread_mutex_unlock(&driver->lock);
+    if (orphaned && !atomic_exchange(&driver->actor_summoned, true))
+        zcoll_bell_ring(driver->actor_bell);
+}
+
+/* ---- Callers ---- */
+
+static double coarse_now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, zcoll_args_t *args,
+                        zcoll_outcome_t *outcome)
+{
+    const double deadline = args->timeout > 0 ? zcoll_now() + args->timeout : ZCOLL_NEVER;
+    /* A late rank must not finish on the chunk of a peer whose timeout stands right behind it. */
+    const double now = coarse_now();
+    if (now > driver->last_start + IDLE)
+        zcoll_engine_sweep(driver->engine);
+    driver->last_start = now;
+    zcoll_engine_start(driver->engine, group, args, deadline, outcome);
+}
+
+static bool is_done(const zcoll_outcome_t *outcome)
+{
+    return outcome && !outcome->call;
+}
+
+static inline void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* Run the engine until the outcome (if any) is done, or nothing has moved for `spin` seconds, or
+ * it is time for a tick. Returns whether it ended idle. */
+static bool run_a_while(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, double spin)
+{
+    const bool crowded = !outcome || zcoll_engine_crowded(driver->engine);
+    double began = 0, idle_since = 0;
+    for (unsigned spins = 1; !is_done(outcome); spins++) {
+        const bool moved = read_news(driver) | zcoll_engine_progress(driver->engine);
+        if (is_done(outcome) || (!outcome && !zcoll_engine_busy(driver->engine)))
+            break;
+        if (moved) {
+            idle_since = 0;
+            if (driver->waiters > 1)
+                pthread_cond_broadcast(&driver->changed);
+        }
+        if (atomic_load_explicit(&driver->contenders, memory_order_relaxed) > 0 ||
+            (moved && driver->waiters > 1)) {
+            if (!outcome)
+                break;
+            let_others_in(driver);
+        }
+        if (!moved && !crowded && spins % SPINS_A_CLOCK != 0) {
+            relax();
+            continue;
+        }
+        const double now = zcoll_now();
+        began = began ? began : now;
+        if (now > began + TICK_EVERY)
+            break;
+        if (moved)
+            continue;
+        idle_since = idle_since ? idle_since : now;
+        if (now > idle_since + spin)
+            return true;
+        if (crowded || now > idle_since + YIELD_AFTER)
+            sched_yield();
+    }
+    return false;
+}
+
+/* Fill `set` for sleeping. False if something has moved meanwhile. */
+static bool prepare_to_sleep(zcoll_driver_t *driver, zcoll_pollset_t *set)
+{
+    zcoll_bell_silence(driver->news.bell);
+    if (read_news(driver) || !zcoll_engine_arm(driver->engine, set))
+        return false;
+    zcoll_pollset_wake_by(set, zcoll_engine_tick(driver->engine, zcoll_now()));
+    zcoll_pollset_add_fd(set, driver->news.bell, ZMQ_POLLIN);
+    return true;
+}
+
+static void steer(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, double until)
+{
+    zcoll_pollset_t *set = &driver->pollset;
+    if (!run_a_while(driver, outcome, SPIN)) {
+        if (!is_done(outcome))
+            zcoll_engine_tick(driver->engine, zcoll_now());
+        return;
+    }
+    zcoll_pollset_reset(set);
+    zcoll_pollset_wake_by(set, until);
+    if (!prepare_to_sleep(driver, set) || is_done(outcome))
+        return;
+    pthread_mutex_unlock(&driver->lock);
+    zcoll_pollset_sleep(set);
+    lock(driver);
+}
+
+static void check_interruption(zcoll_driver_t *driver, zcoll_outcome_t *outcome, double *next)
+{
+    const double now = zcoll_now();
+    if (now < *next && *next != ZCOLL_NEVER)
+        return;
+    const bool first = *next == ZCOLL_NEVER;
+    *next = now + ZCOLL_INTERRUPT_INTERVAL;
+    if (first)
+        return;
+    zcoll_driver_leave(driver);
+    const bool interrupted = driver->interrupted(driver->context);
+    lock(driver);
+    if (interrupted)
+        zcoll_engine_cancel(driver->engine, outcome, "was interrupted in");
+}
+
+void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome)
+{
+    double next_check = ZCOLL_NEVER;
+    for (bool first = true; !is_done(outcome); first = false) {
+        /* The first round only spins, so a quick call never reads the clock. */
+        const double until = first && driver->interrupted ? 0 : next_check;
+        driver->waiters++;
+        if (driver->steered) {
+            if (first)
+                zcoll_bell_ring(driver->news.bell);
+            zcoll_condition_wait(&driver->changed, &driver->lock, until);
+        } else {
+            driver->steered = true;
+            steer(driver, outcome, until);
+            driver->steered = false;
+            if (driver->waiters > 1)
+                pthread_cond_broadcast(&driver->changed);
+        }
+        driver->waiters--;
+        if (driver->interrupted && !is_done(outcome))
+            check_interruption(driver, outcome, &next_check);
+    }
+}
+
+/* ---- The actor ---- */
+
+void zcoll_driver_assist(zcoll_driver_t *driver, zcoll_pollset_t *set)
+{
+    driver->actor_summoned = false;
+    if (pthread_mutex_trylock(&driver->lock) != 0)
+        return; /* the holder summons the actor again if it leaves calls behind */
+    if (driver->waiters == 0) {
+        read_news(driver);
+        if (zcoll_engine_busy(driver->engine) &&
+            !(run_a_while(driver, NULL, ACTOR_SPIN) && prepare_to_sleep(driver, set))) {
+            zcoll_engine_tick(driver->engine, zcoll_now());
+            if (driver->contenders == 0 && zcoll_engine_busy(driver->engine))
+                zcoll_pollset_wake_by(set, 0);
+        }
+    }
+    pthread_mutex_unlock(&driver->lock);
+}

@@ -1,0 +1,66 @@
+/* Who runs the engine. One lock guards it, and its holder advances every pending call: a thread
+ * that waits for a call does so itself, since a trip to the actor would cost far more than a small
+ * call; the actor steps in when calls are pending and nobody waits. News comes by letter, so
+ * aborts and link set-up never need the lock. */
+#pragma once
+
+#include "actors/mailbox.h"
+#include "collectives/engine.h"
+
+typedef enum {
+    ZCOLL_NEWS_RECORD,   /* bytes: from the broker */
+    ZCOLL_NEWS_ROSTER,   /* pointer */
+    ZCOLL_NEWS_LINK,     /* number: the rank; pointer */
+    ZCOLL_NEWS_LINK_END, /* number: the rank; bytes: why, or none */
+    ZCOLL_NEWS_TROUBLE,  /* bytes: why the broker cannot be reached, or none */
+    ZCOLL_NEWS_ABORT,    /* number: the channel; bytes: a cause */
+    ZCOLL_NEWS_FAILURE,  /* bytes: a cause, for the whole device */
+} zcoll_news_t;
+
+typedef struct {
+    pthread_mutex_t lock;
+    atomic_int contenders; /* threads that want the lock, for which a spinning one gives it up */
+    zcoll_engine_t *engine;
+    zcoll_mailbox_t news; /* its bell is the one that links ring */
+    double last_start;
+
+    /* Of the threads that wait, one steers: it runs the engine and sleeps on the links. */
+    int waiters;
+    bool steered;
+    pthread_cond_t changed;
+    zcoll_pollset_t pollset;
+
+    int actor_bell;
+    atomic_bool actor_summoned;
+
+    bool (*interrupted)(void *context);
+    void *context;
+} zcoll_driver_t;
+
+/* The engine is set afterwards. False, with errno, on failure; it can be freed even then. */
+bool zcoll_driver_init(zcoll_driver_t *driver, int actor_bell, const zcoll_config_t *config);
+void zcoll_driver_free(zcoll_driver_t *driver);
+
+/* From any thread. A NULL text is none. */
+void zcoll_driver_post_text(zcoll_driver_t *driver, zcoll_news_t kind, int rank, const char *text);
+void zcoll_driver_post_cause(zcoll_driver_t *driver, zcoll_news_t kind, uint32_t channel,
+                             const zcoll_cause_t *cause);
+
+/* Around every use of the engine. Leaving hands pending work to whoever should go on with it. */
+void zcoll_driver_enter(zcoll_driver_t *driver);
+void zcoll_driver_leave(zcoll_driver_t *driver);
+
+/* Between those two. */
+void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, zcoll_args_t *args,
+                        zcoll_outcome_t *outcome);
+void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome);
+
+/* The actor's turn. It never waits for the lock. */
+void zcoll_driver_assist(zcoll_driver_t *driver, zcoll_pollset_t *set);
+
+/* Wait on a condition that uses the monotonic clock, until the time. */
+void zcoll_condition_init(pthread_cond_t *condition);
+void zcoll_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double until);
+
+/* How often a waiting thread asks whether it is interrupted, in seconds. */
+#define ZCOLL_INTERRUPT_INTERVAL 0.1

@@ -1,0 +1,135 @@
+/* A config from the environment. */
+#include "actors/settings/launchers.h"
+#include "actors/settings/token.h"
+#include "actors/settings/variables.h"
+#include "roles/registry.h"
+#include "support/basics.h"
+
+#include <inttypes.h>
+
+/* A leader's port follows from its run, in a range below those that Linux gives to connections. */
+enum { FIRST_LEADER_PORT = 20000, LEADER_PORTS = 9000 };
+
+typedef struct {
+    zcoll_config_t config; /* first, so that freeing it frees its texts */
+    char broker[ZCOLL_MAX_ADDRESS], job[ZCOLL_MAX_JOB + 1], interface[ZCOLL_MAX_HOST];
+    char token[ZCOLL_MAX_TOKEN + 1], token_origin[ZCOLL_MAX_ORIGIN];
+} settings_t;
+
+static zcoll_status_t read_ports(zcoll_config_t *config)
+{
+    char text[64] = "", *end;
+    ZCOLL_TRY(zcoll_variable_text("ZCOLL_PORTS", text, sizeof text));
+    if (!*text)
+        return ZCOLL_OK;
+    const long first = strtol(text, &end, 10);
+    end += strspn(end, " ");
+    const long last = *end == '-' || *end == ':' ? strtol(end + 1, &end, 10) : first;
+    if (*end || first < 1 || last < first || last > UINT16_MAX)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "ZCOLL_PORTS is \"%s\"; it must be a range such as 40000-40100", text);
+    config->first_port = (int)first;
+    config->last_port = (int)last;
+    return ZCOLL_OK;
+}
+
+static zcoll_status_t read_links(settings_t *settings)
+{
+    static const char *const links[] = {"auto", "shm", "tcp", "zmq", NULL};
+    static const char *const modes[] = {"auto", "on", "off", NULL};
+    zcoll_config_t *config = &settings->config;
+    int link = 0, encrypt = 0;
+    ZCOLL_TRY(zcoll_variable_word("ZCOLL_LINK", links, &link));
+    ZCOLL_TRY(zcoll_variable_word("ZCOLL_ENCRYPT", modes, &encrypt));
+    config->link = (zcoll_link_kind_t)link;
+    config->encrypt = (zcoll_encrypt_t)encrypt;
+    ZCOLL_TRY(zcoll_variable_seconds("ZCOLL_PEER_TIMEOUT", &config->peer_timeout));
+    ZCOLL_TRY(
+        zcoll_variable_text("ZCOLL_INTERFACE", settings->interface, sizeof settings->interface));
+    config->interface = *settings->interface ? settings->interface : NULL;
+    return read_ports(config);
+}
+
+/* With no broker named, rank 0 runs one where the others can work out that it is. */
+static zcoll_status_t choose_leader(settings_t *settings, zcoll_launch_t *launch)
+{
+    zcoll_endpoint_t *leader = &launch->leader;
+    char text[ZCOLL_MAX_ADDRESS] = "";
+    ZCOLL_TRY(zcoll_variable_text("ZCOLL_LEADER", text, sizeof text - 2));
+    if (*text) {
+        const char *colon = strrchr(text, ':');
+        if (!colon || strchr(colon, ']'))
+            zcoll_append(text, sizeof text, ":0");
+        if (zcoll_endpoint_parse(leader, text) != ZCOLL_OK)
+            return zcoll_fail(ZCOLL_EINVAL, "ZCOLL_LEADER: %s", zcoll_last_error());
+    }
+    if (!*leader->host)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "%s makes this rank %d of %d, but nothing says where the "
+                          "others are; set ZCOLL_LEADER to rank 0's host, or ZCOLL_BROKER to a "
+                          "running broker",
+                          launch->name, launch->rank, launch->size);
+    if (leader->port == 0)
+        leader->port = FIRST_LEADER_PORT +
+                       (int)(zcoll_hash(settings->job, strlen(settings->job), 0) % LEADER_PORTS);
+    zcoll_endpoint_format(settings->broker, leader->host, leader->port);
+    settings->config.embed_broker = launch->rank == 0;
+    return ZCOLL_OK;
+}
+
+static zcoll_status_t read_job(settings_t *settings)
+{
+    zcoll_config_t *config = &settings->config;
+    zcoll_launch_t launch;
+    ZCOLL_TRY(zcoll_launch_detect(&launch));
+    config->rank = launch.rank;
+    config->size = launch.size;
+    config->role = launch.role;
+    config->job = strcpy(settings->job, "default");
+    ZCOLL_TRY(zcoll_variable_text("ZCOLL_JOB", settings->job, ZCOLL_MAX_NAME + 1));
+    if (launch.run)
+        zcoll_append(settings->job, sizeof settings->job, "/%016" PRIx64, launch.run);
+    if (launch.alone)
+        return ZCOLL_OK;
+
+    zcoll_endpoint_t endpoint;
+    ZCOLL_TRY(zcoll_variable_text("ZCOLL_BROKER", settings->broker, sizeof settings->broker));
+    if (*settings->broker && zcoll_endpoint_parse(&endpoint, settings->broker) != ZCOLL_OK)
+        return zcoll_fail(ZCOLL_EINVAL, "ZCOLL_BROKER: %s", zcoll_last_error());
+    if (!launch.name && (*settings->broker || zcoll_variable_is_set("ZCOLL_LEADER")))
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "%s is set, but nothing gives this process a rank; set "
+                          "ZCOLL_RANK and ZCOLL_SIZE",
+                          *settings->broker ? "ZCOLL_BROKER" : "ZCOLL_LEADER");
+    if (!*settings->broker && launch.size == 1)
+        return ZCOLL_OK;
+    if (!*settings->broker)
+        ZCOLL_TRY(choose_leader(settings, &launch));
+    config->broker = settings->broker;
+    config->token = settings->token;
+    config->token_origin = settings->token_origin;
+    return zcoll_token_find(settings->token, settings->token_origin);
+}
+
+zcoll_status_t zcoll_config_from_env(zcoll_config_t **config)
+{
+    if (!config)
+        return zcoll_fail(ZCOLL_EINVAL, "the place for the config is NULL");
+    settings_t *settings = calloc(1, sizeof *settings);
+    if (!(*config = (zcoll_config_t *)settings))
+        return zcoll_out_of_memory();
+    zcoll_status_t status = read_links(settings);
+    if (status == ZCOLL_OK)
+        status = read_job(settings);
+    if (status != ZCOLL_OK)
+        zcoll_config_destroy(config);
+    return status;
+}
+
+void zcoll_config_destroy(zcoll_config_t **config)
+{
+    if (config) {
+        free(*config);
+        *config = NULL;
+    }
+}

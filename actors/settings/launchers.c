@@ -1,0 +1,165 @@
+#include "actors/settings/launchers.h"
+
+#include "actors/settings/variables.h"
+#include "roles/cluster.h"
+#include "support/basics.h"
+
+#include <sys/socket.h>
+
+static void note_run(zcoll_launch_t *launch, const char *variable)
+{
+    const char *value = getenv(variable);
+    if (value)
+        launch->run = zcoll_hash(value, strlen(value), launch->run);
+}
+
+/* A launcher is there if either variable is, and then needs both. */
+static zcoll_status_t read_place(zcoll_launch_t *launch, const char *name, const char *rank,
+                                 const char *size)
+{
+    const bool has_rank = zcoll_variable_is_set(rank), has_size = zcoll_variable_is_set(size);
+    if (has_rank != has_size)
+        return zcoll_fail(ZCOLL_EINVAL, "%s is set but %s is not; set it too, or unset %s",
+                          has_rank ? rank : size, has_rank ? size : rank, has_rank ? rank : size);
+    if (!has_rank)
+        return ZCOLL_OK;
+    launch->name = name;
+    ZCOLL_TRY(zcoll_variable_int(size, 1, ZCOLL_MAX_RANKS, &launch->size));
+    return zcoll_variable_int(rank, 0, launch->size - 1, &launch->rank);
+}
+
+/* A job on one host keeps to loopback. */
+static zcoll_status_t note_if_local(zcoll_launch_t *launch, const char *variable, int when)
+{
+    int value = -1;
+    ZCOLL_TRY(zcoll_variable_int(variable, 0, ZCOLL_MAX_RANKS, &value));
+    if (value == when)
+        launch->leader = (zcoll_endpoint_t){"127.0.0.1", 0};
+    return ZCOLL_OK;
+}
+
+/* The first host of a list such as "rack[2-3]n[07-12,15],login". */
+static void read_first_slurm_host(zcoll_launch_t *launch, const char *variable)
+{
+    const char *at = getenv(variable);
+    while (at && *at && *at != ',') {
+        const bool range = *at == '[';
+        const size_t length = range ? strcspn(++at, "-,]") : strcspn(at, "[,");
+        zcoll_append(launch->leader.host, sizeof launch->leader.host, "%.*s", (int)length, at);
+        at += range ? strcspn(at, "]") : length;
+        at += range && *at;
+    }
+}
+
+static zcoll_status_t from_zcoll(zcoll_launch_t *launch)
+{
+    return read_place(launch, "ZCOLL_RANK", "ZCOLL_RANK", "ZCOLL_SIZE");
+}
+
+static zcoll_status_t from_tf_config(zcoll_launch_t *launch)
+{
+    if (!zcoll_variable_is_set("TF_CONFIG"))
+        return ZCOLL_OK;
+    zcoll_task_t task;
+    if (zcoll_cluster_read(&task, getenv("TF_CONFIG")) != ZCOLL_OK)
+        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: %s", zcoll_last_error());
+    if (task.role == ZCOLL_NO_ROLE)
+        return ZCOLL_OK;
+    if (task.role == ZCOLL_PS)
+        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: a ps task has no rank; the world is the chief "
+                                        "and the workers");
+    *launch = (zcoll_launch_t){.name = "TF_CONFIG",
+                               .rank = task.id_in_cluster,
+                               .size = task.worker_count,
+                               .role = zcoll_role_name(task.role),
+                               .alone = task.role == ZCOLL_EVALUATOR,
+                               .run = task.cluster_digest};
+    if (launch->size > 1 && zcoll_endpoint_parse(&launch->leader, task.leader_address) != ZCOLL_OK)
+        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: %s", zcoll_last_error());
+    return ZCOLL_OK;
+}
+
+static zcoll_status_t from_torchrun(zcoll_launch_t *launch)
+{
+    /* Job scripts often export WORLD_SIZE for all tasks, and leave the rank to srun or mpirun. */
+    if (!zcoll_variable_is_set("RANK"))
+        return ZCOLL_OK;
+    ZCOLL_TRY(read_place(launch, "torchrun", "RANK", "WORLD_SIZE"));
+    ZCOLL_TRY(zcoll_variable_text("MASTER_ADDR", launch->leader.host, sizeof launch->leader.host));
+    note_run(launch, "MASTER_PORT");
+    note_run(launch, "TORCHELASTIC_RUN_ID");
+    return note_if_local(launch, "LOCAL_WORLD_SIZE", launch->size);
+}
+
+static zcoll_status_t from_open_mpi(zcoll_launch_t *launch)
+{
+    ZCOLL_TRY(read_place(launch, "mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"));
+    if (!launch->name)
+        return ZCOLL_OK;
+    note_run(launch, "PMIX_NAMESPACE");
+    read_first_slurm_host(launch, "SLURM_JOB_NODELIST");
+    return note_if_local(launch, "OMPI_COMM_WORLD_LOCAL_SIZE", launch->size);
+}
+
+static zcoll_status_t from_mpich(zcoll_launch_t *launch)
+{
+    /* srun sets the PMI variables too, but not this one. */
+    if (zcoll_variable_is_set("SLURM_STEP_NUM_TASKS") && !zcoll_variable_is_set("MPI_LOCALNRANKS"))
+        return ZCOLL_OK;
+    ZCOLL_TRY(read_place(launch, "mpirun", "PMI_RANK", "PMI_SIZE"));
+    if (!launch->name)
+        return ZCOLL_OK;
+    read_first_slurm_host(launch, "SLURM_JOB_NODELIST");
+    ZCOLL_TRY(note_if_local(launch, "MPI_LOCALNRANKS", launch->size));
+
+    /* No variable names the run, but on one host all ranks have a socket to the same proxy. */
+    int socket = -1;
+    struct ucred proxy;
+    ZCOLL_TRY(zcoll_variable_int("PMI_FD", 0, INT32_MAX, &socket));
+    if (zcoll_host_is_loopback(launch->leader.host) &&
+        getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &proxy, &(socklen_t){sizeof proxy}) == 0)
+        launch->run = zcoll_hash(&proxy.pid, sizeof proxy.pid, 0);
+    else
+        note_run(launch, "SLURM_JOB_ID");
+    return ZCOLL_OK;
+}
+
+static zcoll_status_t from_slurm(zcoll_launch_t *launch)
+{
+    /* A batch script has a SLURM_PROCID too, but no step. */
+    if (!zcoll_variable_is_set("SLURM_STEP_NUM_TASKS"))
+        return ZCOLL_OK;
+    ZCOLL_TRY(read_place(launch, "srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"));
+    note_run(launch, "SLURM_JOB_ID");
+    note_run(launch, "SLURM_STEP_ID");
+    note_run(launch, "SLURM_RESTART_COUNT");
+    read_first_slurm_host(launch, "SLURM_STEP_NODELIST");
+    return note_if_local(launch, "SLURM_STEP_NUM_NODES", 1);
+}
+
+zcoll_status_t zcoll_launch_detect(zcoll_launch_t *launch)
+{
+    static zcoll_status_t (*const readers[])(zcoll_launch_t *) = {
+        from_zcoll, from_tf_config, from_torchrun, from_open_mpi, from_mpich, from_slurm};
+    *launch = (zcoll_launch_t){.size = 1};
+    for (size_t i = 0; i < ZCOLL_COUNT(readers) && !launch->name; i++)
+        ZCOLL_TRY(readers[i](launch));
+
+    /* Signs of a job whose ranks would otherwise each run as a world of one. */
+    int world_size = 1, slurm_rank = 0;
+    if (!launch->name) {
+        ZCOLL_TRY(zcoll_variable_int("WORLD_SIZE", 1, ZCOLL_MAX_RANKS, &world_size));
+        ZCOLL_TRY(zcoll_variable_int("SLURM_PROCID", 0, INT32_MAX, &slurm_rank));
+    }
+    if (world_size > 1)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "WORLD_SIZE is %d but RANK is not set; set it, or ZCOLL_RANK "
+                          "and ZCOLL_SIZE",
+                          world_size);
+    if (slurm_rank > 0)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "SLURM_PROCID is %d but SLURM_STEP_NUM_TASKS is not set; set "
+                          "it, or ZCOLL_RANK and ZCOLL_SIZE",
+                          slurm_rank);
+    return ZCOLL_OK;
+}

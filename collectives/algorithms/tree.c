@@ -1,0 +1,72 @@
+/* Binary trees. No rank waits for those after it, so successive windows form a pipeline. */
+#include "collectives/algorithms/algorithms.h"
+
+void zcoll_tree_spread(zcoll_schedule_t *schedule, const zcoll_tree_t *tree, zcoll_operand_t data,
+                       size_t count)
+{
+    int child = 0;
+    if (tree->parent >= 0)
+        add_forward(schedule, from_peer(tree->parent, data.type), data,
+                    tree->child_count ? tree->children[child++] : ZCOLL_NOBODY, count);
+    for (; child < tree->child_count; child++)
+        add_send(schedule, data, tree->children[child], count);
+}
+
+void zcoll_tree_reduce(zcoll_schedule_t *schedule, const zcoll_tree_t *tree,
+                       const zcoll_vector_t *vector, zcoll_operand_t scratch, bool finishes)
+{
+    const bool root = tree->parent < 0;
+    const zcoll_operand_t end = root ? vector->result : only_sent(scratch.type);
+    if (tree->child_count == 0)
+        add_forward(schedule, vector->own, end, tree->parent, vector->count);
+    for (int i = 0; i < tree->child_count; i++) {
+        const bool last = i == tree->child_count - 1;
+        add_combine(schedule, i == 0 ? vector->own : scratch,
+                    from_peer(tree->children[i], scratch.type), last ? end : scratch,
+                    last ? tree->parent : ZCOLL_NOBODY, vector->count, last && root && finishes);
+    }
+}
+
+void zcoll_write_broadcast(zcoll_schedule_t *schedule)
+{
+    const zcoll_args_t *args = schedule->args;
+    const zcoll_layout_t *layout = schedule->layout;
+    const zcoll_tree_t tree = zcoll_tree_of_layout(layout, layout->self, args->peer);
+    const zcoll_range_t part =
+        window_of(schedule, args->count, zcoll_pipeline_count(schedule, args->count, args->type));
+    zcoll_show_signature(schedule, around(layout->self, 1, layout->size) == args->peer);
+    zcoll_tree_spread(schedule, &tree, output_at(schedule, part.start), part.count);
+    zcoll_see_signature(schedule, layout->self == args->peer);
+}
+
+/* Everyone sends to the root, which reduces in rank order. */
+static void write_star_reduce(zcoll_schedule_t *schedule, const zcoll_vector_t *vector)
+{
+    const int self = schedule->layout->self, root = schedule->args->peer;
+    zcoll_show_signature(schedule, around(self, 1, schedule->layout->size) != root);
+    if (self == root)
+        zcoll_fold(schedule, vector);
+    else
+        add_send(schedule, vector->own, root, vector->count);
+    zcoll_see_signature(schedule, self != root);
+}
+
+void zcoll_write_reduce(zcoll_schedule_t *schedule)
+{
+    const zcoll_args_t *args = schedule->args;
+    const zcoll_layout_t *layout = schedule->layout;
+    const zcoll_type_t wide = accumulator_type(schedule);
+    const zcoll_range_t part =
+        window_of(schedule, args->count, zcoll_pipeline_count(schedule, args->count, wide));
+    const zcoll_vector_t vector = {input_at(schedule, part.start), output_at(schedule, part.start),
+                                   part.count};
+    if (args->signature.flags & ZCOLL_FLAG_REPRODUCIBLE || layout->size <= 3) {
+        write_star_reduce(schedule, &vector);
+        return;
+    }
+    const zcoll_tree_t tree = zcoll_tree_of_layout(layout, layout->self, args->peer);
+    const int next = around(layout->self, 1, layout->size);
+    zcoll_show_signature(schedule, zcoll_tree_of_layout(layout, next, args->peer).child_count == 0);
+    zcoll_tree_reduce(schedule, &tree, &vector, new_scratch(schedule, wide, part.count), true);
+    zcoll_see_signature(schedule, tree.child_count == 0);
+}

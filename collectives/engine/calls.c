@@ -1,0 +1,258 @@
+/* A call's life: started, queued behind those it must follow, running, finished. */
+#include "collectives/engine/state.h"
+
+#include "support/bell.h"
+
+void zcoll_call_free(zcoll_call_t *call)
+{
+    free(call->schedule.steps);
+    free(call->flows);
+    free(call->scratch);
+    free(call);
+}
+
+/* Calls are reused with their steps, flows and scratch, so a small one allocates nothing. */
+static zcoll_call_t *new_call(zcoll_engine_t *engine, int set_size)
+{
+    zcoll_call_t *call = engine->spare;
+    if (call) {
+        engine->spare = call->next;
+        engine->spare_count--;
+    } else if (!(call = calloc(1, sizeof *call))) {
+        return NULL;
+    }
+    if (call->flow_capacity < set_size) {
+        free(call->flows);
+        call->flow_capacity = set_size;
+        if (!(call->flows = calloc((size_t)set_size, sizeof *call->flows))) {
+            zcoll_call_free(call);
+            return NULL;
+        }
+    }
+    call->serial = ++engine->serial;
+    call->queue = NULL;
+    call->used_flows = call->awaited = NULL;
+    call->running = call->matched = call->scheduled = call->reported = false;
+    call->moved = true;
+    call->header.size = 0;
+    return call;
+}
+
+void zcoll_call_pack_header(zcoll_call_t *call, uint64_t count)
+{
+    zcoll_header_t header;
+    header.kind = ZCOLL_CHUNK;
+    header.channel = call->group->channel;
+    header.key = call->args.key;
+    header.sequence = call->sequence;
+    header.signature = call->args.signature;
+    header.signature.count = count;
+    zcoll_header_pack(&call->header, &header);
+}
+
+static void begin_running(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    if (!call->running)
+        DL_APPEND2(engine->running, call, prev_running, next_running);
+    call->running = true;
+    if (call->queue && call->queue->parcels)
+        zcoll_inbox_adopt(engine, call);
+}
+
+static void join_queue(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_queue_t *queue)
+{
+    call->queue = queue;
+    DL_APPEND2(queue->calls, call, prev_queued, next_queued);
+    if (queue->calls == call)
+        begin_running(engine, call);
+    else
+        engine->next_queued_deadline = fmin(engine->next_queued_deadline, call->deadline);
+}
+
+void zcoll_match_wildcard(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_queue_t *queue)
+{
+    if (queue->id.kind != ZCOLL_RECEIVES || queue->calls || !queue->parcels)
+        return;
+    zcoll_call_t *call;
+    LL_SEARCH_SCALAR2(group->wildcards, call, args.key, queue->id.key, next_queued);
+    const int member = call ? zcoll_position_of(&group->members, queue->id.rank) : -1;
+    if (member < 0)
+        return;
+    DL_DELETE2(group->wildcards, call, prev_queued, next_queued);
+    call->args.peer = member;
+    join_queue(engine, call, queue);
+}
+
+static void start_wildcard(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    zcoll_group_t *group = call->group;
+    const zcoll_members_t *members = &group->members;
+    DL_APPEND2(group->wildcards, call, prev_queued, next_queued);
+    begin_running(engine, call);
+    /* Begin somewhere else each time, so that no sender is starved. */
+    const size_t first = zcoll_hash(&call->serial, sizeof call->serial, 0) % (size_t)members->size;
+    for (size_t i = 0; i < (size_t)members->size && !call->queue; i++) {
+        const int rank = members->ranks[(first + i) % (size_t)members->size];
+        zcoll_queue_t *queue =
+            zcoll_queue_find(group, (zcoll_queue_id_t){call->args.key, ZCOLL_RECEIVES, rank});
+        if (queue)
+            zcoll_match_wildcard(engine, group, queue);
+    }
+}
+
+static zcoll_queue_t *queue_for(zcoll_engine_t *engine, zcoll_group_t *group,
+                                const zcoll_args_t *args)
+{
+    const zcoll_collective_t collective = args->signature.collective;
+    if (collective < ZCOLL_SEND)
+        return args->key ? zcoll_queue_for(engine, group, (zcoll_queue_id_t){.key = args->key})
+                         : &group->unkeyed;
+    if (!group->ledgers &&
+        !(group->ledgers = calloc((size_t)group->members.size, sizeof *group->ledgers)))
+        zcoll_group_out_of_memory(engine, group);
+    if (args->peer < 0)
+        return NULL;
+    return zcoll_queue_for(
+        engine, group,
+        (zcoll_queue_id_t){args->key, collective == ZCOLL_SEND ? ZCOLL_SENDS : ZCOLL_RECEIVES,
+                           group->members.ranks[args->peer]});
+}
+
+static void conclude(zcoll_outcome_t *outcome, const zcoll_cause_t *cause, bool came_late)
+{
+    if (!cause)
+        outcome->cause.status = ZCOLL_OK;
+    else if (came_late && strstr(cause->text, ZCOLL_RESOLUTION_TIMEOUT))
+        zcoll_cause_set(&outcome->cause, cause->status,
+                        ZCOLL_EXECUTION_TIMEOUT ", since the set had given up before this call: %s",
+                        cause->text);
+    else
+        outcome->cause = *cause;
+    outcome->call = NULL;
+    atomic_store_explicit(&outcome->done, true, memory_order_release);
+    if (outcome->bell >= 0)
+        zcoll_bell_ring(outcome->bell);
+}
+
+static void enter(zcoll_engine_t *engine, zcoll_group_t *group)
+{
+    zcoll_record_t record = zcoll_record_new("enter");
+    zcoll_record_add_number(&record, "channel", group->channel);
+    engine->host.tell_broker(engine->host.context, &record);
+    group->entered = true;
+}
+
+void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args_t *args,
+                        double deadline, zcoll_outcome_t *outcome)
+{
+    if (!group->entered)
+        enter(engine, group);
+    zcoll_queue_t *queue = group->failure ? NULL : queue_for(engine, group, args);
+    zcoll_call_t *call = group->failure ? NULL : new_call(engine, group->members.size);
+    if (!call) {
+        zcoll_group_out_of_memory(engine, group); /* unless it has failed already */
+        zcoll_args_free(args);
+        conclude(outcome, group->failure, true);
+        zcoll_engine_settle(engine);
+        return;
+    }
+
+    call->group = group;
+    call->args = *args;
+    call->deadline = deadline;
+    call->outcome = outcome;
+    outcome->call = call;
+    DL_APPEND(engine->pending, call);
+    if (args->signature.collective != ZCOLL_RECV) {
+        call->matched = true;
+        call->sequence = args->signature.collective == ZCOLL_SEND
+                             ? group->ledgers[args->peer].sends++
+                             : queue->next_sequence++;
+        zcoll_call_pack_header(call, args->signature.count);
+    }
+    if (queue)
+        join_queue(engine, call, queue);
+    else
+        start_wildcard(engine, call);
+    if (call->running)
+        zcoll_call_advance(engine, call);
+    zcoll_engine_settle(engine);
+}
+
+static void leave_queue(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    zcoll_group_t *group = call->group;
+    zcoll_queue_t *queue = call->queue;
+    if (call->running)
+        DL_DELETE2(engine->running, call, prev_running, next_running);
+    if (!queue) {
+        DL_DELETE2(group->wildcards, call, prev_queued, next_queued);
+        return;
+    }
+    DL_DELETE2(queue->calls, call, prev_queued, next_queued);
+    if (queue == &group->unkeyed)
+        group->last_signature = call->args.signature;
+    if (group->failure)
+        return;
+    if (queue->calls && call->running)
+        begin_running(engine, queue->calls);
+    if (zcoll_call_is_tagged(call)) {
+        zcoll_match_wildcard(engine, group, queue);
+        zcoll_queue_free_if_idle(group, queue);
+    }
+}
+
+static void hand_over_results(zcoll_call_t *call)
+{
+    zcoll_args_t *args = &call->args;
+    zcoll_group_t *group = call->group;
+    group->has_worked = true;
+    group->formed |= zcoll_traits[args->signature.collective].needs_everyone;
+    if (args->sender)
+        *args->sender = group->members.ranks[args->peer];
+    if (args->extras && args->extras->discovery.recv) {
+        *args->extras->discovery.recv = args->extras->discovery.allocated;
+        args->extras->discovery.allocated = NULL;
+    }
+}
+
+void zcoll_call_finish(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_cause_t *cause)
+{
+    for (zcoll_flow_t *flow = call->used_flows; flow; flow = flow->next) {
+        if (flow->aside)
+            zcoll_parcels_free(&flow->aside);
+        /* The link must stop writing into a buffer that is the caller's again. */
+        if (flow->peer->landing == call)
+            zcoll_inbox_release(engine, flow);
+    }
+    if (call->reported)
+        zcoll_report_resumed(engine, call);
+    if (!cause)
+        hand_over_results(call);
+    conclude(call->outcome, cause, call->group->failed_before_entry);
+    leave_queue(engine, call);
+    DL_DELETE(engine->pending, call);
+    zcoll_args_free(&call->args);
+    engine->moved = true;
+    if (engine->spare_count < ZCOLL_SPARE_CALLS) {
+        LL_PREPEND(engine->spare, call);
+        engine->spare_count++;
+    } else {
+        zcoll_call_free(call);
+    }
+}
+
+void zcoll_engine_cancel(zcoll_engine_t *engine, zcoll_outcome_t *outcome, const char *why)
+{
+    zcoll_call_t *call = outcome->call;
+    if (!call)
+        return;
+    zcoll_cause_t cause;
+    zcoll_cause_set(&cause, ZCOLL_EABORTED, "%s %s its %s",
+                    zcoll_name_of(engine, engine->rank).text, why, zcoll_call_name(call));
+    if (call->matched)
+        zcoll_group_fail(engine, call->group, &cause, true);
+    else
+        zcoll_call_finish(engine, call, &cause);
+    zcoll_engine_settle(engine);
+}

@@ -1,0 +1,153 @@
+/* The arithmetic and copying of one step, once its operands are at hand. */
+#include "collectives/engine/state.h"
+#include "collectives/kernels/kernels.h"
+
+static bool is_plain_copy(const zcoll_step_t *step)
+{
+    return step->right.place == ZCOLL_NOWHERE && step->left.type == step->out.type;
+}
+
+static bool is_grouped(const zcoll_call_t *call)
+{
+    return call->args.extras && call->args.extras->tensors;
+}
+
+static char *address_of(const zcoll_call_t *call, const zcoll_operand_t *operand, const void *chunk)
+{
+    switch (operand->place) {
+    case ZCOLL_INPUT:
+        return (char *)call->args.send + operand->at;
+    case ZCOLL_OUTPUT:
+        return call->args.recv + operand->at;
+    case ZCOLL_SCRATCH:
+        return call->scratch + operand->at;
+    default:
+        return (char *)chunk;
+    }
+}
+
+void *zcoll_landing_of(const zcoll_call_t *call, const zcoll_step_t *step)
+{
+    return is_plain_copy(step) && step->count && !is_grouped(call)
+               ? address_of(call, &step->out, NULL)
+               : NULL;
+}
+
+/* The user's function gets aligned copies: chunks lie at any address, and inputs are read-only. */
+__attribute__((noinline)) static void run_reducer(const zcoll_reducer_t *reducer,
+                                                  const zcoll_pass_t *pass)
+{
+    _Alignas(64) char into[ZCOLL_MAX_ELEMENT_SIZE], next[ZCOLL_MAX_ELEMENT_SIZE];
+    const size_t width = reducer->element_size, batch = sizeof into / width;
+    for (size_t done = 0; done < pass->count; done += batch) {
+        const size_t count = MIN(batch, pass->count - done), at = done * width;
+        memcpy(into, (const char *)pass->left + at, count * width);
+        memcpy(next, (const char *)pass->right + at, count * width);
+        reducer->combine(into, next, count, reducer->context);
+        memcpy((char *)pass->out + at, into, count * width);
+        if (pass->copy)
+            memcpy((char *)pass->copy + at, into, count * width);
+    }
+}
+
+/* `out` and `sent` may each be NULL. */
+static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *left,
+                const char *right, char *out, char *sent, size_t count)
+{
+    const zcoll_args_t *args = &call->args;
+    if (is_plain_copy(step)) {
+        const size_t size = count * zcoll_width(args, step->out.type);
+        out = out == left ? NULL : out;
+        if (out && sent)
+            zcoll_kernel_copy_twice(out, sent, left, size);
+        else if (out || sent)
+            memcpy(out ? out : sent, left, size);
+        return;
+    }
+    const bool divides = step->finishes && args->signature.op == ZCOLL_AVG;
+    const zcoll_pass_t pass = {.left = left,
+                               .right = right,
+                               .out = out ? out : sent,
+                               .copy = out ? sent : NULL,
+                               .count = count,
+                               .left_type = step->left.type,
+                               .right_type = step->right.type,
+                               .out_type = step->out.type,
+                               .op = args->signature.op,
+                               .divisor = divides ? call->group->members.size : 0};
+    if (args->type == ZCOLL_STRUCT)
+        run_reducer(&args->extras->reducer, &pass);
+    else
+        zcoll_kernel_run(&pass);
+}
+
+/* ---- Grouped calls: the input and output are the tensors, one after another ---- */
+
+static bool is_in_tensors(const zcoll_operand_t *operand)
+{
+    return operand->place == ZCOLL_INPUT || operand->place == ZCOLL_OUTPUT;
+}
+
+/* The last tensor that begins at or before this element. */
+static size_t tensor_at(const zcoll_args_t *args, size_t element)
+{
+    size_t low = 0, high = args->extras->tensor_count;
+    while (high - low > 1) {
+        const size_t middle = low + (high - low) / 2;
+        *(args->blocks.starts[middle] <= element ? &low : &high) = middle;
+    }
+    return low;
+}
+
+/* `done` elements into the step, which is `within` elements into the tensor. */
+static char *address_in_group(const zcoll_call_t *call, const zcoll_operand_t *operand,
+                              const void *chunk, const zcoll_tensor_t *tensor, size_t within,
+                              size_t done)
+{
+    const size_t width = zcoll_width(&call->args, operand->type);
+    if (is_in_tensors(operand))
+        return (char *)(operand->place == ZCOLL_INPUT ? tensor->send : tensor->recv) +
+               within * width;
+    return operand->place == ZCOLL_NOWHERE ? NULL : address_of(call, operand, chunk) + done * width;
+}
+
+static void run_by_tensor(const zcoll_call_t *call, const zcoll_step_t *step,
+                          const zcoll_step_data_t *data, size_t first)
+{
+    const zcoll_args_t *args = &call->args;
+    const size_t sent_width = zcoll_width(args, step->out.type);
+    for (size_t index = tensor_at(args, first), done = 0; done < step->count; index++) {
+        const zcoll_tensor_t *tensor = &args->extras->tensors[index];
+        const size_t within = first + done - args->blocks.starts[index];
+        const size_t count = MIN(tensor->count - within, step->count - done);
+        if (count)
+            run(call, step, address_in_group(call, &step->left, data->left, tensor, within, done),
+                address_in_group(call, &step->right, data->right, tensor, within, done),
+                address_in_group(call, &step->out, NULL, tensor, within, done),
+                data->sent ? (char *)data->sent + done * sent_width : NULL, count);
+        done += count;
+    }
+}
+
+const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
+                          const zcoll_step_data_t *data)
+{
+    if (is_grouped(call)) {
+        /* A step's input and output cover the same elements. */
+        const zcoll_operand_t *user = is_in_tensors(&step->left)    ? &step->left
+                                      : is_in_tensors(&step->right) ? &step->right
+                                                                    : &step->out;
+        if (is_in_tensors(user)) {
+            run_by_tensor(call, step, data, user->at / call->args.element_size);
+            return data->sent;
+        }
+    }
+    const char *left = address_of(call, &step->left, data->left);
+    char *out = address_of(call, &step->out, NULL);
+    if (!out && is_plain_copy(step))
+        return left;
+    const bool from_output = out && data->sends_in_place;
+    run(call, step, left, address_of(call, &step->right, data->right), out,
+        from_output ? NULL : data->sent, step->count);
+    return from_output ? out : data->sent;
+}

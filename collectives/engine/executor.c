@@ -1,0 +1,249 @@
+/* The one executor: it runs any schedule over any links, under flow control, without blocking. */
+#include "collectives/engine/state.h"
+
+/* After this much work a call lets the others, and the deadlines, have a turn. */
+enum { TURN_SIZE = 4 * 1024 * 1024, STEP_OVERHEAD = 4096 };
+
+static size_t size_of(const zcoll_call_t *call, const zcoll_step_t *step,
+                      const zcoll_operand_t *operand)
+{
+    return step->count * zcoll_width(&call->args, operand->type);
+}
+
+static bool wait_for(zcoll_call_t *call, zcoll_flow_t *flow, bool chunk)
+{
+    call->awaited = flow;
+    call->awaits_chunk = chunk;
+    return false;
+}
+
+/* ---- Credit ---- */
+
+static void grant_if_due(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow)
+{
+    const bool wanted = call->schedule.more || flow->expected > flow->granted;
+    if (!wanted || !call->matched ||
+        flow->granted >= flow->consumed + (uint64_t)ZCOLL_CREDIT_WINDOW * 3 / 4)
+        return;
+    flow->granted = flow->consumed + ZCOLL_CREDIT_WINDOW;
+    const zcoll_header_t credit = {.kind = ZCOLL_CREDIT,
+                                   .channel = call->group->channel,
+                                   .key = call->args.key,
+                                   .sequence = call->sequence,
+                                   .tagged = zcoll_call_is_tagged(call),
+                                   .value = flow->granted};
+    if (!zcoll_post_note(engine, flow->peer, &credit, ""))
+        zcoll_group_out_of_memory(engine, call->group);
+}
+
+static uint64_t budget_cost(const zcoll_args_t *args)
+{
+    const size_t size = args->count * args->element_size;
+    return ZCOLL_SEND_OVERHEAD + (size <= ZCOLL_EAGER_SIZE ? size : 0);
+}
+
+static bool spend_budget(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    zcoll_ledger_t *ledger = &call->group->ledgers[call->args.peer];
+    zcoll_flow_t *flow = zcoll_flow_of(engine, call, call->args.peer);
+    while (ledger->unreceived >= ZCOLL_SEND_BUDGET)
+        if (!zcoll_inbox_pump(engine, flow->peer))
+            return wait_for(call, flow, false);
+    ledger->unreceived += budget_cost(&call->args);
+    return true;
+}
+
+static void return_budget(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    zcoll_ledger_t *ledger = &call->group->ledgers[call->args.peer];
+    ledger->unreceipted += budget_cost(&call->args);
+    const zcoll_header_t receipt = {
+        .kind = ZCOLL_RECEIPT, .channel = call->group->channel, .value = ledger->unreceipted};
+    if (ledger->unreceipted >= ZCOLL_RECEIPT_SIZE &&
+        zcoll_post_note(engine, zcoll_flow_of(engine, call, call->args.peer)->peer, &receipt, ""))
+        ledger->unreceipted = 0;
+}
+
+/* ---- Steps ---- */
+
+static void use_header_for(zcoll_call_t *call, int from, int to)
+{
+    if (zcoll_traits[call->args.signature.collective].pairwise_counts)
+        zcoll_call_pack_header(
+            call, zcoll_args_pair_count(&call->args, call->group->members.self, from, to));
+}
+
+static void *reserve(zcoll_engine_t *engine, const zcoll_call_t *call, zcoll_flow_t *flow,
+                     size_t size)
+{
+    while (flow->sent + size > flow->limit)
+        if (!zcoll_link_to(engine, flow->peer) || !zcoll_inbox_pump(engine, flow->peer))
+            return NULL;
+    zcoll_link_t *link = zcoll_link_to(engine, flow->peer);
+    const bool gone =
+        call->group->departed >= 0 && zcoll_departure_of(engine, call->group, flow->member);
+    return link && !link->closed && !gone ? link->ops->reserve(link, size) : NULL;
+}
+
+static bool take(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step,
+                 const zcoll_operand_t *operand, const void **chunk)
+{
+    if (operand->place != ZCOLL_PEER)
+        return true;
+    zcoll_flow_t *flow = &call->flows[operand->at];
+    use_header_for(call, flow->member, call->group->members.self);
+    *chunk = zcoll_inbox_take(engine, call, flow, size_of(call, step, operand),
+                              zcoll_landing_of(call, step));
+    return *chunk || wait_for(call, flow, true);
+}
+
+static void release(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step,
+                    const zcoll_operand_t *operand)
+{
+    if (operand->place != ZCOLL_PEER)
+        return;
+    zcoll_flow_t *flow = &call->flows[operand->at];
+    zcoll_inbox_release(engine, flow);
+    flow->consumed += size_of(call, step, operand);
+    grant_if_due(engine, call, flow);
+}
+
+static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step)
+{
+    const size_t size = size_of(call, step, &step->out);
+    zcoll_flow_t *out = step->to == ZCOLL_NOBODY ? NULL : zcoll_flow_of(engine, call, step->to);
+    zcoll_step_data_t data = {0};
+    if (out) {
+        if (!(data.sent = reserve(engine, call, out, size)))
+            return wait_for(call, out, false);
+        data.sends_in_place = out->peer->link->ops->sends_in_place;
+    }
+    if (!take(engine, call, step, &step->left, &data.left) ||
+        !take(engine, call, step, &step->right, &data.right))
+        return false;
+
+    const void *payload = step->count ? zcoll_compute(call, step, &data) : data.sent;
+    if (out) {
+        use_header_for(call, call->group->members.self, step->to);
+        out->peer->link->ops->commit(out->peer->link, &call->header, payload, size);
+        out->sent += size;
+        out->has_sent = true;
+        zcoll_mark_unflushed(engine, out->peer);
+    }
+    release(engine, call, step, &step->left);
+    release(engine, call, step, &step->right);
+    return true;
+}
+
+/* ---- Windows ---- */
+
+static void expect(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step,
+                   const zcoll_operand_t *operand)
+{
+    if (operand->place != ZCOLL_PEER)
+        return;
+    zcoll_flow_t *flow = zcoll_flow_of(engine, call, (int)operand->at);
+    flow->expected += size_of(call, step, operand);
+    grant_if_due(engine, call, flow);
+    if (!flow->peer->link)
+        zcoll_ask_for_link(engine, flow->peer);
+}
+
+static void write_window(zcoll_engine_t *engine, zcoll_call_t *call, size_t window)
+{
+    zcoll_schedule_t *schedule = &call->schedule;
+    schedule->args = &call->args;
+    schedule->layout = call->group->layout;
+    schedule->window = window;
+    zcoll_schedule_write(schedule);
+    call->next_step = 0;
+    if (schedule->scratch_size > call->scratch_capacity) {
+        free(call->scratch);
+        call->scratch = aligned_alloc(64, schedule->scratch_size);
+        call->scratch_capacity = call->scratch ? schedule->scratch_size : 0;
+        schedule->failed |= !call->scratch;
+    }
+    if (schedule->failed)
+        zcoll_group_out_of_memory(engine, call->group);
+    for (size_t i = 0; i < schedule->step_count; i++) {
+        expect(engine, call, &schedule->steps[i], &schedule->steps[i].left);
+        expect(engine, call, &schedule->steps[i], &schedule->steps[i].right);
+    }
+}
+
+static bool begin(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    zcoll_group_t *group = call->group;
+    const zcoll_collective_t collective = call->args.signature.collective;
+    if (!engine->roster || group->failure)
+        return false;
+    if (!call->queue) {
+        zcoll_peer_t *peer;
+        LL_FOREACH2(engine->linked, peer, next_linked) {
+            while (!call->queue && zcoll_inbox_pump(engine, peer))
+                continue;
+        }
+    }
+    if (!group->layout &&
+        !(group->layout = zcoll_layout_new(&group->members, engine->roster->members)))
+        zcoll_group_out_of_memory(engine, group);
+    /* Whoever is gone cannot have finished a call that needs what this rank has yet to send. */
+    if (group->departed >= 0 && zcoll_traits[collective].needs_everyone)
+        zcoll_call_fail_for_departure(engine, call, group->departed);
+    if (group->failure || !call->queue || (collective == ZCOLL_SEND && !spend_budget(engine, call)))
+        return false;
+    write_window(engine, call, 0);
+    return call->scheduled = true;
+}
+
+static bool next_window(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    if (call->schedule.more) {
+        write_window(engine, call, call->schedule.window + 1);
+        return true;
+    }
+    if (!call->args.extras || !call->args.extras->discovery.pending)
+        return false;
+    if (zcoll_args_end_discovery(&call->args, &call->group->members) == ZCOLL_OK)
+        write_window(engine, call, 0);
+    else
+        zcoll_group_out_of_memory(engine, call->group);
+    return true;
+}
+
+/* Success promises that what this rank sent survives its exit. */
+static void finish_once_flushed(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    zcoll_flush_links(engine);
+    for (zcoll_flow_t *flow = call->used_flows; flow && engine->unflushed; flow = flow->next)
+        if (flow->has_sent && flow->peer->unflushed) {
+            wait_for(call, flow, false);
+            return;
+        }
+    if (call->args.signature.collective == ZCOLL_RECV)
+        return_budget(engine, call);
+    zcoll_call_finish(engine, call, NULL);
+}
+
+void zcoll_call_advance(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    if (!call->scheduled && !begin(engine, call))
+        return;
+    for (size_t work = 0; work < TURN_SIZE && !call->group->failure;) {
+        if (engine->with_notes)
+            zcoll_send_notes(engine);
+        if (call->next_step == call->schedule.step_count) {
+            if (next_window(engine, call))
+                continue;
+            finish_once_flushed(engine, call);
+            return;
+        }
+        const zcoll_step_t *step = &call->schedule.steps[call->next_step];
+        if (!run_step(engine, call, step))
+            return;
+        work += STEP_OVERHEAD + step->count * call->args.element_size;
+        call->next_step++;
+        call->awaited = NULL;
+        call->moved = engine->moved = true;
+    }
+}

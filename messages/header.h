@@ -1,0 +1,36 @@
+/* The msgpack header of every message on a link: an array of unsigned integers.
+ *
+ *   [0, channel, key, sequence, collective, type, op, root, flags, digest, count] + chunk
+ *   [1, channel, key, sequence, tagged, limit]
+ *   [2, channel, status] + text
+ *   [3, channel, amount]
+ *
+ * docs/protocol.md says what each means. */
+#pragma once
+
+#include "messages/signature.h"
+
+enum { ZCOLL_MAX_HEADER = 56 };
+
+typedef enum { ZCOLL_CHUNK, ZCOLL_CREDIT, ZCOLL_FAILURE, ZCOLL_RECEIPT } zcoll_kind_t;
+
+typedef struct {
+    zcoll_kind_t kind;
+    uint32_t channel; /* a set's number on the wire; unlike its id, never reused */
+    uint64_t key;     /* the hash of a collective's key (0 for none), or a send's tag */
+    uint64_t sequence;
+    bool tagged;                 /* it belongs to a send, not a collective */
+    zcoll_signature_t signature; /* of a chunk */
+    uint64_t value;              /* the limit, status or amount */
+} zcoll_header_t;
+
+typedef struct {
+    size_t size;
+    char bytes[ZCOLL_MAX_HEADER];
+} zcoll_packed_header_t;
+
+void zcoll_header_pack(zcoll_packed_header_t *packed, const zcoll_header_t *header);
+
+/* False for anything malformed. The zone is working space. */
+bool zcoll_header_unpack(zcoll_header_t *header, msgpack_zone *zone, const void *bytes,
+                         size_t size);

@@ -1,0 +1,10 @@
+/* The shm link: a ring each way in a memfd that both devices map. */
+#pragma once
+
+#include "messages/link.h"
+
+/* The memory of one link, for the dialing side to make and pass on; -1 and errno on failure. */
+int zcoll_shm_memory_new(void);
+
+/* Borrows `memory`. On success it owns `peer_bell`, which wakes the other device. */
+zcoll_link_t *zcoll_shm_link_new(int memory, bool dialed, int peer_bell);

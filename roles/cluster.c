@@ -1,0 +1,150 @@
+#include "roles/cluster.h"
+
+#include "support/basics.h"
+#include "support/error.h"
+
+#include <jansson.h>
+
+static const char *const role_names[] = {"chief", "worker", "ps", "evaluator"};
+
+const char *zcoll_role_name(zcoll_role_t role)
+{
+    return role_names[role];
+}
+
+static zcoll_role_t role_named(const char *name)
+{
+    zcoll_role_t role = 0;
+    while (role < ZCOLL_NO_ROLE && strcmp(name, role_names[role]) != 0)
+        role++;
+    return role;
+}
+
+/* -1 unless the text is a decimal number. */
+static long index_from_text(const char *text)
+{
+    char *end;
+    const long index = strtol(text, &end, 10);
+    return end == text || *end || index < 0 ? -1 : index;
+}
+
+/* A job as one task sees it. The indices of a sparse job need not be consecutive. */
+typedef struct {
+    int count;
+    int before; /* tasks with a lower index than the wanted one */
+    bool has_wanted;
+    long first_index;
+    const char *first_address;
+} job_t;
+
+static zcoll_status_t add_task(job_t *job, const char *name, long index, const json_t *address,
+                               long wanted)
+{
+    if (index < 0 || !json_is_string(address))
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "the tasks of job \"%s\" must be addresses, in a list or "
+                          "under indices from 0 up",
+                          name);
+    if (job->count++ == 0 || index < job->first_index) {
+        job->first_index = index;
+        job->first_address = json_string_value(address);
+    }
+    job->before += index < wanted;
+    job->has_wanted |= index == wanted;
+    return ZCOLL_OK;
+}
+
+static zcoll_status_t read_job(job_t *job, const char *name, json_t *tasks, long wanted)
+{
+    if (!json_is_array(tasks) && !json_is_object(tasks))
+        return add_task(job, name, -1, NULL, wanted);
+    for (size_t i = 0; i < json_array_size(tasks); i++)
+        ZCOLL_TRY(add_task(job, name, (long)i, json_array_get(tasks, i), wanted));
+    const char *key;
+    json_t *address;
+    json_object_foreach(tasks, key, address)
+        ZCOLL_TRY(add_task(job, name, index_from_text(key), address, wanted));
+    return ZCOLL_OK;
+}
+
+static zcoll_status_t read_jobs(job_t jobs[ZCOLL_NO_ROLE], json_t *cluster, long wanted)
+{
+    if (cluster && !json_is_object(cluster))
+        return zcoll_fail(ZCOLL_EINVAL, "\"cluster\" must be an object of jobs");
+    const char *name;
+    json_t *tasks;
+    json_object_foreach(cluster, name, tasks)
+    {
+        const zcoll_role_t role = role_named(name);
+        if (role == ZCOLL_NO_ROLE)
+            return zcoll_fail(ZCOLL_EINVAL,
+                              "\"%s\" is not a job; the jobs are chief, worker, ps and "
+                              "evaluator, in lower case",
+                              name);
+        ZCOLL_TRY(read_job(&jobs[role], name, tasks, wanted));
+    }
+    if (jobs[ZCOLL_CHIEF].count > 1 || jobs[ZCOLL_EVALUATOR].count > 1)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "a cluster may have one chief and one evaluator, not %d and %d",
+                          jobs[ZCOLL_CHIEF].count, jobs[ZCOLL_EVALUATOR].count);
+    return ZCOLL_OK;
+}
+
+static uint64_t digest_of(const json_t *cluster)
+{
+    char *text = json_dumps(cluster, JSON_COMPACT | JSON_SORT_KEYS);
+    const uint64_t digest = text ? zcoll_hash(text, strlen(text), 0) : 0;
+    free(text);
+    return digest;
+}
+
+static zcoll_status_t place_task(zcoll_task_t *task, json_t *root)
+{
+    if (!json_is_object(root))
+        return zcoll_fail(ZCOLL_EINVAL, "it must be a JSON object");
+    json_t *cluster = json_object_get(root, "cluster");
+    const json_t *own = json_object_get(root, "task"), *index_field = json_object_get(own, "index");
+    const char *type = json_string_value(json_object_get(own, "type"));
+    const long index = json_is_integer(index_field) ? (long)json_integer_value(index_field)
+                       : json_is_string(index_field)
+                           ? index_from_text(json_string_value(index_field))
+                           : -1;
+    job_t jobs[ZCOLL_NO_ROLE] = {0};
+    ZCOLL_TRY(read_jobs(jobs, cluster, index));
+    const job_t *chief = &jobs[ZCOLL_CHIEF], *workers = &jobs[ZCOLL_WORKER];
+    const int trainers = chief->count + workers->count;
+    *task = (zcoll_task_t){.role = type ? role_named(type) : ZCOLL_NO_ROLE, .worker_count = 1};
+    if (!type && trainers == 0)
+        return ZCOLL_OK;
+    if (task->role == ZCOLL_NO_ROLE)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "task.type is \"%s\"; it must be chief, worker, ps or "
+                          "evaluator",
+                          type ? type : "");
+    if (index < 0)
+        return zcoll_fail(ZCOLL_EINVAL, "task.index must be a whole number from 0 up");
+    const job_t *job = &jobs[task->role];
+    if (!job->has_wanted && !(task->role == ZCOLL_EVALUATOR && job->count == 0 && index == 0))
+        return zcoll_fail(ZCOLL_EINVAL, "the cluster has no %s with index %ld; it lists %d", type,
+                          index, job->count);
+    if (task->role <= ZCOLL_WORKER) {
+        task->id_in_cluster = task->role == ZCOLL_WORKER ? chief->count + job->before : 0;
+        task->worker_count = trainers;
+        task->cluster_digest = digest_of(cluster);
+        zcoll_append(task->leader_address, sizeof task->leader_address, "%s",
+                     (chief->count ? chief : workers)->first_address);
+    }
+    return ZCOLL_OK;
+}
+
+zcoll_status_t zcoll_cluster_read(zcoll_task_t *task, const char *json)
+{
+    json_error_t error;
+    json_t *root = json_loads(json, JSON_REJECT_DUPLICATES, &error);
+    if (!root)
+        return zcoll_fail(ZCOLL_EINVAL, "it is not JSON: %s (line %d, column %d)", error.text,
+                          error.line, error.column);
+    const zcoll_status_t status = place_task(task, root);
+    json_decref(root);
+    return status;
+}

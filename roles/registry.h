@@ -1,0 +1,31 @@
+/* The broker's role: jobs, their members and sets, failures, and who waits for whom. It has no
+ * socket, clock or thread. docs/protocol.md lists the records. */
+#pragma once
+
+#include "messages/record.h"
+
+/* A job's name on the wire: the user's, and a suffix for the launcher's run. */
+enum { ZCOLL_MAX_JOB = ZCOLL_MAX_NAME + 32 };
+
+typedef struct zcoll_registry zcoll_registry_t;
+
+typedef struct {
+    void *context;
+    void (*send)(void *context, void *const *clients, int count, const zcoll_record_t *record);
+    bool public; /* other hosts can reach this broker */
+} zcoll_registry_host_t;
+
+zcoll_registry_t *zcoll_registry_new(const zcoll_registry_host_t *host);
+void zcoll_registry_destroy(zcoll_registry_t *registry);
+
+/* `state` is the registry's own pointer for this client: NULL at first, and always in the same
+ * place until the client is lost. */
+void zcoll_registry_receive(zcoll_registry_t *registry, void *client, void **state,
+                            const void *bytes, size_t size);
+void zcoll_registry_lose(void **state);
+
+void zcoll_registry_report_exit(zcoll_registry_t *registry, const char *job, int rank,
+                                const char *how);
+
+/* Whether any member of a job that has formed is still there. */
+bool zcoll_registry_in_use(const zcoll_registry_t *registry);

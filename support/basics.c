@@ -1,0 +1,20 @@
+#include "support/basics.h"
+
+#include <xxhash.h>
+
+uint64_t zcoll_hash(const void *bytes, size_t size, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes, size, seed);
+}
+
+void *zcoll_duplicate(const void *bytes, size_t size)
+{
+    void *copy = size ? malloc(size) : NULL;
+    return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+int zcoll_compare_ints(const void *left, const void *right)
+{
+    const int a = *(const int *)left, b = *(const int *)right;
+    return (a > b) - (a < b);
+}

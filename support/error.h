@@ -1,0 +1,35 @@
+/* Failures: the thread's last one, and causes that are kept or passed on. */
+#pragma once
+
+#include "zcoll.h"
+
+#define ZCOLL_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+enum { ZCOLL_MAX_TEXT = 1024 };
+
+typedef struct {
+    zcoll_status_t status;
+    char text[ZCOLL_MAX_TEXT];
+} zcoll_cause_t;
+
+/* Control characters become spaces, since the text may be a peer's and end on a terminal. */
+ZCOLL_PRINTF(3)
+void zcoll_cause_set(zcoll_cause_t *cause, zcoll_status_t status, const char *format, ...);
+
+/* Set this thread's last error. The arguments may include the previous one. */
+ZCOLL_PRINTF(1) void zcoll_error_set(const char *format, ...);
+
+/* A macro, so that the compiler and the linter see which status comes back. */
+#define zcoll_fail(status, ...) (zcoll_error_set(__VA_ARGS__), (status))
+#define zcoll_out_of_memory() zcoll_fail(ZCOLL_ESYSTEM, "out of memory")
+
+/* Return from the calling function unless the expression gives ZCOLL_OK. */
+#define ZCOLL_TRY(expression)                                                                      \
+    do {                                                                                           \
+        const zcoll_status_t tried = (expression);                                                 \
+        if (tried != ZCOLL_OK)                                                                     \
+            return tried;                                                                          \
+    } while (0)
+
+/* Add to the string in `text`, as far as it fits. */
+ZCOLL_PRINTF(3) void zcoll_append(char *text, size_t capacity, const char *format, ...);
