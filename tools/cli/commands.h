@@ -1,0 +1,10 @@
+/* The subcommands. Each gets its own name as argv[0], and returns the program's exit status. */
+#ifndef ZCOLL_CLI_COMMANDS_H
+#define ZCOLL_CLI_COMMANDS_H
+
+int run_command(int argc, char **argv);
+int broker_command(int argc, char **argv);
+int bench_command(int argc, char **argv);
+int plan_command(int argc, char **argv);
+
+#endif
