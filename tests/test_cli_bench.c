@@ -53,7 +53,6 @@ static void is_one_rank_under_a_launcher(void **state)
 static void checks_every_collective_in_every_mode(void **state)
 {
     static const char *const modes[] = {
-        "-n 1 -c all -s 0,12,40K",
         "-n 3 -c all -s 0,12,40K --root 1",
         "-n 3 -c all -s 0,12,40K --root 2 --in-place",
         "-n 2 -c all -s 0,12,40K --in-place --fresh --async --link tcp",
@@ -61,6 +60,14 @@ static void checks_every_collective_in_every_mode(void **state)
     };
     for (size_t i = 0; i < sizeof modes / sizeof *modes; i++)
         json_decref(good_results(*state, modes[i], (COLLECTIVES - 1) * 3 + 1));
+}
+
+static void one_rank_skips_what_needs_two(void **state)
+{
+    command_t *command = *state;
+    command_run(command, 0, "zcoll bench -n 1 -c all -s 40K --json " QUICK);
+    assert_int_equal(count_occurrences(command->out.text, "\"collective\""), COLLECTIVES - 1);
+    assert_contains(command->err.text, "skipped sendrecv");
 }
 
 static void checks_every_type_and_op(void **state)
@@ -152,6 +159,7 @@ int main(void)
         command_test(prints_a_table_for_two_ranks),
         command_test(is_one_rank_under_a_launcher),
         command_test(checks_every_collective_in_every_mode),
+        command_test(one_rank_skips_what_needs_two),
         command_test(checks_every_type_and_op),
         command_test(values_do_not_drift_in_place),
         command_test(counts_wrong_elements),

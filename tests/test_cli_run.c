@@ -154,10 +154,10 @@ static void a_rank_killed_in_a_call_is_named_by_all(void **state)
 {
     command_t *command = *state;
     write_script("rank", "if [ $ZCOLL_RANK = 2 ]; then echo $$ >pid; fi\n"
-                         "exec zcoll bench -s $(seq -s, 4 4 800) --time 1 --rounds 1");
+                         "exec zcoll bench -c all -t all -s 4:4K --time 0.05");
     command_start(command,
                   "zcoll run -n 4 --grace 600 ./rank & read -r _; kill -9 $(cat pid); wait $!");
-    command_await(command, "float32");
+    command_await(command, "float16");
     command_finish(command, 128 + SIGKILL);
     assert_int_equal(count_occurrences(command->err.text, "] zcoll bench: "), 3);
     assert_true(count_occurrences(command->err.text, "rank 2") >= 4);

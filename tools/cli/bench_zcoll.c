@@ -53,7 +53,7 @@ const char *backend_prepare(const bench_call_t *call)
 {
     call_options = call->options;
     call_options.request = call->async ? &request : NULL;
-    return NULL;
+    return call->collective == SENDRECV && ranks == 1 ? "it takes two ranks" : NULL;
 }
 
 static void await(zcoll_request_t **started)
