@@ -28,6 +28,13 @@ static long index_from_text(const char *text)
     return end == text || *end || index < 0 ? -1 : index;
 }
 
+/* With one spelling for each index, a job cannot list a task twice. */
+static long index_from_key(const char *key)
+{
+    const bool plain = strcmp(key, "0") == 0 || (*key >= '1' && *key <= '9');
+    return plain ? index_from_text(key) : -1;
+}
+
 /* A job as one task sees it. The indices of a sparse job need not be consecutive. */
 typedef struct {
     int count;
@@ -42,8 +49,8 @@ static zcoll_status_t add_task(job_t *job, const char *name, long index, const j
 {
     if (index < 0 || !json_is_string(address))
         return zcoll_fail(ZCOLL_EINVAL,
-                          "the tasks of job \"%s\" must be addresses, in a list or "
-                          "under indices from 0 up",
+                          "the tasks of job \"%s\" must be addresses, in a list or under keys such "
+                          "as \"0\" and \"1\"",
                           name);
     if (job->count++ == 0 || index < job->first_index) {
         job->first_index = index;
@@ -63,7 +70,7 @@ static zcoll_status_t read_job(job_t *job, const char *name, json_t *tasks, long
     const char *key;
     json_t *address;
     json_object_foreach(tasks, key, address)
-        ZCOLL_TRY(add_task(job, name, index_from_text(key), address, wanted));
+        ZCOLL_TRY(add_task(job, name, index_from_key(key), address, wanted));
     return ZCOLL_OK;
 }
 
@@ -90,14 +97,6 @@ static zcoll_status_t read_jobs(job_t jobs[ZCOLL_NO_ROLE], json_t *cluster, long
     return ZCOLL_OK;
 }
 
-static uint64_t digest_of(const json_t *cluster)
-{
-    char *text = json_dumps(cluster, JSON_COMPACT | JSON_SORT_KEYS);
-    const uint64_t digest = text ? zcoll_hash(text, strlen(text), 0) : 0;
-    free(text);
-    return digest;
-}
-
 static zcoll_status_t place_task(zcoll_task_t *task, json_t *root)
 {
     if (!json_is_object(root))
@@ -116,11 +115,12 @@ static zcoll_status_t place_task(zcoll_task_t *task, json_t *root)
     *task = (zcoll_task_t){.role = type ? role_named(type) : ZCOLL_NO_ROLE, .worker_count = 1};
     if (!type && trainers == 0)
         return ZCOLL_OK;
+    if (!type)
+        return zcoll_fail(ZCOLL_EINVAL, "there is no task.type; add \"task\": {\"type\": "
+                                        "\"worker\", \"index\": 0}, or the like");
     if (task->role == ZCOLL_NO_ROLE)
         return zcoll_fail(ZCOLL_EINVAL,
-                          "task.type is \"%s\"; it must be chief, worker, ps or "
-                          "evaluator",
-                          type ? type : "");
+                          "task.type is \"%s\"; it must be chief, worker, ps or evaluator", type);
     if (index < 0)
         return zcoll_fail(ZCOLL_EINVAL, "task.index must be a whole number from 0 up");
     const job_t *job = &jobs[task->role];
@@ -130,7 +130,6 @@ static zcoll_status_t place_task(zcoll_task_t *task, json_t *root)
     if (task->role <= ZCOLL_WORKER) {
         task->id_in_cluster = task->role == ZCOLL_WORKER ? chief->count + job->before : 0;
         task->worker_count = trainers;
-        task->cluster_digest = digest_of(cluster);
         zcoll_append(task->leader_address, sizeof task->leader_address, "%s",
                      (chief->count ? chief : workers)->first_address);
     }

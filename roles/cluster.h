@@ -11,7 +11,6 @@ typedef struct {
     /* The chief and the workers count as one cluster, in that order; an evaluator as its own. */
     int id_in_cluster, worker_count;
     char leader_address[ZCOLL_MAX_ADDRESS]; /* of the task with id 0 */
-    uint64_t cluster_digest;
 } zcoll_task_t;
 
 const char *zcoll_role_name(zcoll_role_t role);

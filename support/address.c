@@ -4,6 +4,7 @@
 #include "support/error.h"
 #include "support/forks.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
 #include <netdb.h>
@@ -23,22 +24,26 @@ static zcoll_address_t from_sockaddr(const struct sockaddr *source)
     return address;
 }
 
-zcoll_status_t zcoll_endpoint_parse(zcoll_endpoint_t *endpoint, const char *text)
+static const char *without_scheme(const char *text)
 {
-    const char *host = strncasecmp(text, "tcp://", 6) == 0 ? text + 6 : text;
-    const char *colon = strrchr(host, ':');
-    if (!colon || strchr(colon, ']'))
-        return zcoll_fail(ZCOLL_EINVAL, "\"%s\" has no port; write HOST:PORT", text);
-    char *end;
-    const long port = strtol(colon + 1, &end, 10);
-    if (end == colon + 1 || *end || port < 0 || port > UINT16_MAX)
-        return zcoll_fail(ZCOLL_EINVAL, "\"%s\" does not end in a port from 0 to 65535", text);
+    return strncasecmp(text, "tcp://", 6) == 0 ? text + 6 : text;
+}
 
-    size_t length = (size_t)(colon - host);
+/* The colon before the port, or NULL. */
+static const char *port_colon(const char *text)
+{
+    const char *colon = strrchr(without_scheme(text), ':');
+    return colon && !strchr(colon, ']') ? colon : NULL;
+}
+
+static zcoll_status_t parse_host(zcoll_endpoint_t *endpoint, const char *text, const char *end)
+{
+    const char *host = without_scheme(text);
+    size_t length = (size_t)(end - host);
     if (length >= 2 && host[0] == '[' && host[length - 1] == ']') {
         host++;
         length -= 2;
-    } else if (strcspn(host, ":/ []") < length) {
+    } else if (strcspn(host, ":/ \t[],\"'") < length) {
         return zcoll_fail(ZCOLL_EINVAL, "\"%s\" is not HOST:PORT, or [ADDRESS]:PORT for IPv6",
                           text);
     }
@@ -46,8 +51,31 @@ zcoll_status_t zcoll_endpoint_parse(zcoll_endpoint_t *endpoint, const char *text
         return zcoll_fail(ZCOLL_EINVAL, "the host in \"%.40s...\" is too long", text);
     memcpy(endpoint->host, host, length);
     endpoint->host[length] = '\0';
-    endpoint->port = (int)port;
     return ZCOLL_OK;
+}
+
+zcoll_status_t zcoll_endpoint_parse(zcoll_endpoint_t *endpoint, const char *text)
+{
+    const char *colon = port_colon(text);
+    if (!colon)
+        return zcoll_fail(ZCOLL_EINVAL, "\"%s\" has no port; write HOST:PORT", text);
+    char *end;
+    const long port = strtol(colon + 1, &end, 10);
+    if (end == colon + 1 || *end || port < 0 || port > UINT16_MAX)
+        return zcoll_fail(ZCOLL_EINVAL, "\"%s\" does not end in a port from 0 to 65535", text);
+    endpoint->port = (int)port;
+    return parse_host(endpoint, text, colon);
+}
+
+zcoll_status_t zcoll_endpoint_parse_host(zcoll_endpoint_t *endpoint, const char *text)
+{
+    *endpoint = (zcoll_endpoint_t){0};
+    if (inet_pton(AF_INET6, text, &(struct in6_addr){0}) == 1) {
+        zcoll_append(endpoint->host, sizeof endpoint->host, "%s", text);
+        return ZCOLL_OK;
+    }
+    return port_colon(text) ? zcoll_endpoint_parse(endpoint, text)
+                            : parse_host(endpoint, text, text + strlen(text));
 }
 
 void zcoll_endpoint_format(char text[ZCOLL_MAX_ADDRESS], const char *host, int port)
@@ -164,6 +192,15 @@ bool zcoll_address_is_wildcard(const zcoll_address_t *address)
     if (address->any.sa_family == AF_INET)
         return address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
     return IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+}
+
+bool zcoll_address_same_host(const zcoll_address_t *left, const zcoll_address_t *right)
+{
+    if (left->any.sa_family != right->any.sa_family)
+        return false;
+    if (left->any.sa_family == AF_INET)
+        return left->v4.sin_addr.s_addr == right->v4.sin_addr.s_addr;
+    return IN6_ARE_ADDR_EQUAL(&left->v6.sin6_addr, &right->v6.sin6_addr);
 }
 
 static int open_socket(const zcoll_address_t *address)

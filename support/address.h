@@ -20,13 +20,17 @@ typedef union {
 
 /* Accepts HOST:PORT and [V6]:PORT, also after tcp://. The host may be empty, and the port 0. */
 zcoll_status_t zcoll_endpoint_parse(zcoll_endpoint_t *endpoint, const char *text);
+
+/* The same where the port may be left out, which gives 0; an IPv6 address then needs no brackets.
+ */
+zcoll_status_t zcoll_endpoint_parse_host(zcoll_endpoint_t *endpoint, const char *text);
+
 void zcoll_endpoint_format(char text[ZCOLL_MAX_ADDRESS], const char *host, int port);
 
 /* Whether the host is loopback by its spelling, and so on every machine. */
 bool zcoll_host_is_loopback(const char *host);
 
-/* Up to `capacity` addresses, or 0 and a last error. May block on DNS unless the host is numeric.
- */
+/* Up to `capacity` addresses, or 0 and a last error. A name may block on DNS. */
 int zcoll_address_resolve(zcoll_address_t *addresses, int capacity, const char *host, int port);
 
 /* Every interface, of both families where the host has IPv6. */
@@ -42,6 +46,7 @@ int zcoll_address_port(const zcoll_address_t *address);
 void zcoll_address_set_port(zcoll_address_t *address, int port);
 bool zcoll_address_is_loopback(const zcoll_address_t *address);
 bool zcoll_address_is_wildcard(const zcoll_address_t *address);
+bool zcoll_address_same_host(const zcoll_address_t *left, const zcoll_address_t *right);
 
 /* Non-blocking TCP sockets; -1 and errno on failure. A listener takes the first free port from
  * that of `address` to `last_port`, and leaves it in `address`. */

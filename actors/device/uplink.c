@@ -189,7 +189,7 @@ static void check_probe(zcoll_uplink_t *self)
     getsockname(self->probe, &route->local.any, &(socklen_t){sizeof route->local});
     /* Retrying a local port can connect a socket to itself, and would keep the broker out. */
     const bool to_itself = zcoll_address_port(&route->local) == self->endpoint.port &&
-                           zcoll_address_is_loopback(&route->local);
+                           zcoll_address_same_host(&route->local, &route->broker);
     if (size == 1 && first == ZMTP_SIGNATURE)
         greet(self);
     else if (size >= 0)

@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-/* A leader's port follows from its run, in a range below those that Linux gives to connections. */
+/* Below the ports that Linux gives to outgoing connections. */
 enum { FIRST_LEADER_PORT = 20000, LEADER_PORTS = 9000 };
 
 typedef struct {
@@ -27,7 +27,7 @@ static zcoll_status_t read_ports(zcoll_config_t *config)
     const long last = *end == '-' || *end == ':' ? strtol(end + 1, &end, 10) : first;
     if (*end || first < 1 || last < first || last > UINT16_MAX)
         return zcoll_fail(ZCOLL_EINVAL,
-                          "ZCOLL_PORTS is \"%s\"; it must be a range such as 40000-40100", text);
+                          "ZCOLL_PORTS is \"%s\"; it must be a range such as 20000-20099", text);
     config->first_port = (int)first;
     config->last_port = (int)last;
     return ZCOLL_OK;
@@ -50,29 +50,51 @@ static zcoll_status_t read_links(settings_t *settings)
     return read_ports(config);
 }
 
-/* With no broker named, rank 0 runs one where the others can work out that it is. */
-static zcoll_status_t choose_leader(settings_t *settings, zcoll_launch_t *launch)
+/* Every rank derives the same port from the job's name. Within a range it is in the upper half,
+ * because ranks, also those of other jobs, take their ports from the bottom. */
+static int leader_port(const settings_t *settings)
 {
-    zcoll_endpoint_t *leader = &launch->leader;
+    const zcoll_config_t *config = &settings->config;
+    const uint64_t hash = zcoll_hash(settings->job, strlen(settings->job), 0);
+    if (!config->first_port)
+        return FIRST_LEADER_PORT + (int)(hash % LEADER_PORTS);
+    const int choices = (config->last_port - config->first_port) / 2 + 1;
+    return config->last_port - (int)(hash % (uint64_t)choices);
+}
+
+/* ZCOLL_LEADER gives the host, the port or both, and the launcher the rest. */
+static zcoll_status_t find_leader(zcoll_endpoint_t *leader, const zcoll_launch_t *launch)
+{
     char text[ZCOLL_MAX_ADDRESS] = "";
-    ZCOLL_TRY(zcoll_variable_text("ZCOLL_LEADER", text, sizeof text - 2));
-    if (*text) {
-        const char *colon = strrchr(text, ':');
-        if (!colon || strchr(colon, ']'))
-            zcoll_append(text, sizeof text, ":0");
-        if (zcoll_endpoint_parse(leader, text) != ZCOLL_OK)
-            return zcoll_fail(ZCOLL_EINVAL, "ZCOLL_LEADER: %s", zcoll_last_error());
-    }
+    ZCOLL_TRY(zcoll_variable_text("ZCOLL_LEADER", text, sizeof text));
+    if (zcoll_endpoint_parse_host(leader, text) != ZCOLL_OK)
+        return zcoll_fail(ZCOLL_EINVAL, "ZCOLL_LEADER: %s", zcoll_last_error());
+    if (*leader->host && leader->port)
+        return ZCOLL_OK;
+    zcoll_endpoint_t launched;
+    if (zcoll_endpoint_parse_host(&launched, launch->on_one_host ? "127.0.0.1" : launch->leader) !=
+        ZCOLL_OK)
+        return zcoll_fail(ZCOLL_EINVAL, "rank 0's address from %s: %s", launch->name,
+                          zcoll_last_error());
     if (!*leader->host)
+        memcpy(leader->host, launched.host, sizeof leader->host);
+    if (!leader->port)
+        leader->port = launched.port;
+    return ZCOLL_OK;
+}
+
+/* With no broker named, rank 0 runs one where the others can work out that it is. */
+static zcoll_status_t choose_leader(settings_t *settings, const zcoll_launch_t *launch)
+{
+    zcoll_endpoint_t leader;
+    ZCOLL_TRY(find_leader(&leader, launch));
+    if (!*leader.host)
         return zcoll_fail(ZCOLL_EINVAL,
-                          "%s makes this rank %d of %d, but nothing says where the "
-                          "others are; set ZCOLL_LEADER to rank 0's host, or ZCOLL_BROKER to a "
-                          "running broker",
+                          "%s makes this rank %d of %d, but nothing says where the others are; "
+                          "set ZCOLL_LEADER to rank 0's host, or ZCOLL_BROKER to a running broker",
                           launch->name, launch->rank, launch->size);
-    if (leader->port == 0)
-        leader->port = FIRST_LEADER_PORT +
-                       (int)(zcoll_hash(settings->job, strlen(settings->job), 0) % LEADER_PORTS);
-    zcoll_endpoint_format(settings->broker, leader->host, leader->port);
+    zcoll_endpoint_format(settings->broker, leader.host,
+                          leader.port ? leader.port : leader_port(settings));
     settings->config.embed_broker = launch->rank == 0;
     return ZCOLL_OK;
 }

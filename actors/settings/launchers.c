@@ -28,13 +28,11 @@ static zcoll_status_t read_place(zcoll_launch_t *launch, const char *name, const
     return zcoll_variable_int(rank, 0, launch->size - 1, &launch->rank);
 }
 
-/* A job on one host keeps to loopback. */
 static zcoll_status_t note_if_local(zcoll_launch_t *launch, const char *variable, int when)
 {
     int value = -1;
     ZCOLL_TRY(zcoll_variable_int(variable, 0, ZCOLL_MAX_RANKS, &value));
-    if (value == when)
-        launch->leader = (zcoll_endpoint_t){"127.0.0.1", 0};
+    launch->on_one_host = value == when;
     return ZCOLL_OK;
 }
 
@@ -45,7 +43,7 @@ static void read_first_slurm_host(zcoll_launch_t *launch, const char *variable)
     while (at && *at && *at != ',') {
         const bool range = *at == '[';
         const size_t length = range ? strcspn(++at, "-,]") : strcspn(at, "[,");
-        zcoll_append(launch->leader.host, sizeof launch->leader.host, "%.*s", (int)length, at);
+        zcoll_append(launch->leader, sizeof launch->leader, "%.*s", (int)length, at);
         at += range ? strcspn(at, "]") : length;
         at += range && *at;
     }
@@ -61,7 +59,8 @@ static zcoll_status_t from_tf_config(zcoll_launch_t *launch)
     if (!zcoll_variable_is_set("TF_CONFIG"))
         return ZCOLL_OK;
     zcoll_task_t task;
-    if (zcoll_cluster_read(&task, getenv("TF_CONFIG")) != ZCOLL_OK)
+    size_t length;
+    if (zcoll_cluster_read(&task, zcoll_trim(getenv("TF_CONFIG"), &length)) != ZCOLL_OK)
         return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: %s", zcoll_last_error());
     if (task.role == ZCOLL_NO_ROLE)
         return ZCOLL_OK;
@@ -72,10 +71,10 @@ static zcoll_status_t from_tf_config(zcoll_launch_t *launch)
                                .rank = task.id_in_cluster,
                                .size = task.worker_count,
                                .role = zcoll_role_name(task.role),
-                               .alone = task.role == ZCOLL_EVALUATOR,
-                               .run = task.cluster_digest};
-    if (launch->size > 1 && zcoll_endpoint_parse(&launch->leader, task.leader_address) != ZCOLL_OK)
-        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: %s", zcoll_last_error());
+                               .alone = task.role == ZCOLL_EVALUATOR};
+    zcoll_append(launch->leader, sizeof launch->leader, "%s", task.leader_address);
+    /* Not the whole cluster: tasks that disagree about it should meet, and be told so. */
+    launch->run = zcoll_hash(launch->leader, strlen(launch->leader), 0);
     return ZCOLL_OK;
 }
 
@@ -85,10 +84,14 @@ static zcoll_status_t from_torchrun(zcoll_launch_t *launch)
     if (!zcoll_variable_is_set("RANK"))
         return ZCOLL_OK;
     ZCOLL_TRY(read_place(launch, "torchrun", "RANK", "WORLD_SIZE"));
-    ZCOLL_TRY(zcoll_variable_text("MASTER_ADDR", launch->leader.host, sizeof launch->leader.host));
+    ZCOLL_TRY(zcoll_variable_text("MASTER_ADDR", launch->leader, sizeof launch->leader));
     note_run(launch, "MASTER_PORT");
     note_run(launch, "TORCHELASTIC_RUN_ID");
-    return note_if_local(launch, "LOCAL_WORLD_SIZE", launch->size);
+    ZCOLL_TRY(note_if_local(launch, "LOCAL_WORLD_SIZE", launch->size));
+    /* Each host counts only the restarts that it caused, so hosts disagree about the attempt. */
+    if (launch->on_one_host)
+        note_run(launch, "TORCHELASTIC_RESTART_COUNT");
+    return ZCOLL_OK;
 }
 
 static zcoll_status_t from_open_mpi(zcoll_launch_t *launch)
@@ -116,7 +119,7 @@ static zcoll_status_t from_mpich(zcoll_launch_t *launch)
     int socket = -1;
     struct ucred proxy;
     ZCOLL_TRY(zcoll_variable_int("PMI_FD", 0, INT32_MAX, &socket));
-    if (zcoll_host_is_loopback(launch->leader.host) &&
+    if (launch->on_one_host &&
         getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &proxy, &(socklen_t){sizeof proxy}) == 0)
         launch->run = zcoll_hash(&proxy.pid, sizeof proxy.pid, 0);
     else
@@ -137,6 +140,31 @@ static zcoll_status_t from_slurm(zcoll_launch_t *launch)
     return note_if_local(launch, "SLURM_STEP_NUM_NODES", 1);
 }
 
+/* Without this, the ranks of a launcher that is only half understood would each run alone. */
+static zcoll_status_t refuse_signs_of_a_job(void)
+{
+    static const struct {
+        const char *variable, *missing;
+        int when_alone;
+    } signs[] = {
+        {"WORLD_SIZE", "RANK", 1},
+        {"LOCAL_RANK", "RANK", 0},
+        {"MPI_LOCALNRANKS", "PMI_RANK", 1},
+        {"PMI_ID", "PMI_RANK", 0},
+        {"PMIX_RANK", "OMPI_COMM_WORLD_RANK", 0},
+        {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", 0},
+    };
+    for (size_t i = 0; i < ZCOLL_COUNT(signs); i++) {
+        int value = 0;
+        ZCOLL_TRY(zcoll_variable_int(signs[i].variable, -1, INT32_MAX, &value));
+        if (value > signs[i].when_alone)
+            return zcoll_fail(ZCOLL_EINVAL,
+                              "%s is %d but %s is not set; set ZCOLL_RANK and ZCOLL_SIZE",
+                              signs[i].variable, value, signs[i].missing);
+    }
+    return ZCOLL_OK;
+}
+
 zcoll_status_t zcoll_launch_detect(zcoll_launch_t *launch)
 {
     static zcoll_status_t (*const readers[])(zcoll_launch_t *) = {
@@ -144,22 +172,5 @@ zcoll_status_t zcoll_launch_detect(zcoll_launch_t *launch)
     *launch = (zcoll_launch_t){.size = 1};
     for (size_t i = 0; i < ZCOLL_COUNT(readers) && !launch->name; i++)
         ZCOLL_TRY(readers[i](launch));
-
-    /* Signs of a job whose ranks would otherwise each run as a world of one. */
-    int world_size = 1, slurm_rank = 0;
-    if (!launch->name) {
-        ZCOLL_TRY(zcoll_variable_int("WORLD_SIZE", 1, ZCOLL_MAX_RANKS, &world_size));
-        ZCOLL_TRY(zcoll_variable_int("SLURM_PROCID", 0, INT32_MAX, &slurm_rank));
-    }
-    if (world_size > 1)
-        return zcoll_fail(ZCOLL_EINVAL,
-                          "WORLD_SIZE is %d but RANK is not set; set it, or ZCOLL_RANK "
-                          "and ZCOLL_SIZE",
-                          world_size);
-    if (slurm_rank > 0)
-        return zcoll_fail(ZCOLL_EINVAL,
-                          "SLURM_PROCID is %d but SLURM_STEP_NUM_TASKS is not set; set "
-                          "it, or ZCOLL_RANK and ZCOLL_SIZE",
-                          slurm_rank);
-    return ZCOLL_OK;
+    return launch->name ? ZCOLL_OK : refuse_signs_of_a_job();
 }

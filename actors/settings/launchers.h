@@ -8,9 +8,10 @@ typedef struct {
     const char *name; /* NULL if there is no launcher */
     int rank, size;
     const char *role;
-    bool alone;              /* it stands outside the job, as an evaluator does */
-    zcoll_endpoint_t leader; /* rank 0's host, or "" if unknown; a port, or 0 */
-    uint64_t run;            /* tells this run and attempt from others; 0 if nothing does */
+    bool alone; /* it stands outside the job, as an evaluator does */
+    bool on_one_host;
+    char leader[ZCOLL_MAX_ADDRESS]; /* rank 0's HOST or HOST:PORT, unchecked; "" if unknown */
+    uint64_t run;                   /* tells this run and attempt from others; 0 if nothing does */
 } zcoll_launch_t;
 
 /* Launchers nest, so the innermost that has left its variables counts. */

@@ -11,7 +11,6 @@
 
 static zcoll_status_t read_token(char token[ZCOLL_MAX_TOKEN + 1], const char *path, bool private)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     FILE *file = fopen(path, "re");
     if (!file)
         return zcoll_fail(ZCOLL_EINVAL, "cannot read the token file %s: %s", path, strerror(errno));
@@ -29,12 +28,10 @@ static zcoll_status_t read_token(char token[ZCOLL_MAX_TOKEN + 1], const char *pa
                           path);
 
     size_t length;
-    const char *text =
-        zcoll_trim(content + (strncmp(content, byte_order_mark, 3) ? 0 : 3), &length);
+    const char *text = zcoll_trim(content, &length);
     if (strlen(content) != size || strcspn(text, "\r\n") < length || length > ZCOLL_MAX_TOKEN)
         return zcoll_fail(ZCOLL_EINVAL,
-                          "the token file %s must hold one line of UTF-8 text, of at "
-                          "most %d bytes",
+                          "the token file %s must hold one line of UTF-8 text, of at most %d bytes",
                           path, ZCOLL_MAX_TOKEN);
     if (length == 0)
         return zcoll_fail(ZCOLL_EINVAL, "the token file %s is empty", path);

@@ -109,11 +109,7 @@ static bool may_be_plain(const zcoll_switchboard_t *self, const zcoll_line_t *li
     if (getsockname(line->socket, &local.any, &(socklen_t){sizeof local}) != 0 ||
         getpeername(line->socket, &remote.any, &(socklen_t){sizeof remote}) != 0)
         return false;
-    zcoll_address_set_port(&local, 0);
-    zcoll_address_set_port(&remote, 0);
-    return zcoll_address_is_loopback(&remote) ||
-           (remote.any.sa_family == AF_INET &&
-            local.v4.sin_addr.s_addr == remote.v4.sin_addr.s_addr);
+    return zcoll_address_is_loopback(&remote) || zcoll_address_same_host(&local, &remote);
 }
 
 static bool send_greeting(zcoll_switchboard_t *self, zcoll_line_t *line, const char *type)

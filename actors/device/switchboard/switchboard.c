@@ -156,20 +156,32 @@ void zcoll_contact_linked(zcoll_switchboard_t *self, int rank, zcoll_link_t *lin
                        0);
 }
 
+static const char *listed_address(const zcoll_member_t *member, zcoll_link_kind_t kind)
+{
+    return kind == ZCOLL_LINK_TCP ? member->tcp : member->zmq;
+}
+
+/* Both ends' addresses show a mix of families or networks, and the ports that a firewall blocks. */
+static void append_addresses(const zcoll_switchboard_t *self, int rank, char *text, size_t capacity)
+{
+    const zcoll_link_kind_t kind = self->contacts[rank].kind;
+    zcoll_address_t address;
+    if (kind < ZCOLL_LINK_TCP ||
+        !zcoll_peer_address(self, listed_address(&self->roster->members[rank], kind), &address))
+        return;
+    char remote[ZCOLL_MAX_ADDRESS];
+    zcoll_address_format(remote, &address);
+    const char *own = listed_address(&self->addresses, kind);
+    zcoll_append(text, capacity, " (it listens on %s, and rank %d on %s%s)", remote,
+                 self->settings.rank, *own == ':' ? "*" : "", own);
+}
+
 static void give_up_on(zcoll_switchboard_t *self, int rank, const char *why)
 {
     zcoll_contact_t *contact = &self->contacts[rank];
-    const zcoll_member_t *peer = &self->roster->members[rank];
-    char text[ZCOLL_MAX_TEXT / 2] = "", local[ZCOLL_MAX_HOST];
+    char text[ZCOLL_MAX_TEXT / 2] = "";
     zcoll_append(text, sizeof text, "%s", why);
-    const char *listed = contact->kind == ZCOLL_LINK_TCP ? peer->tcp : peer->zmq;
-    zcoll_address_t address;
-    if (contact->kind >= ZCOLL_LINK_TCP && zcoll_peer_address(self, listed, &address)) {
-        char remote[ZCOLL_MAX_ADDRESS];
-        zcoll_address_format(remote, &address);
-        zcoll_address_host(local, &self->route.local);
-        zcoll_append(text, sizeof text, " (connecting from %s to %s)", local, remote);
-    }
+    append_addresses(self, rank, text, sizeof text);
     if (contact->dial)
         zcoll_line_drop(self, contact->dial);
     contact->wanted = false;
