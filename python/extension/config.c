@@ -1,0 +1,121 @@
+/* The keywords of zcoll.Device(), laid over the environment's settings. */
+#include "arguments.h"
+#include "device.h"
+
+typedef struct {
+    PyObject *rank, *size, *broker, *embed_broker, *job, *token, *role;
+    PyObject *link, *encrypt, *interface, *ports, *peer_timeout, *sets;
+} keywords_t;
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* A caller who gives both rank and size is its own launcher, so no other's variables count. */
+static bool read_environment(const keywords_t *given, zcoll_config_t **config)
+{
+    if (given->rank == Py_None || given->size == Py_None)
+        return check(zcoll_config_from_env(config));
+    if (!check(zcoll_config_links_from_env(config)))
+        return false;
+    (*config)->broker = variable("ZCOLL_BROKER");
+    (*config)->job = variable("ZCOLL_JOB");
+    return true;
+}
+
+static bool read_links(const keywords_t *given, zcoll_config_t *config)
+{
+    static const char *const links[] = {"auto", "shm", "tcp", "zmq", NULL};
+    static const char *const modes[] = {"auto", "on", "off", NULL};
+    int link = (int)config->link, encrypt = (int)config->encrypt;
+    const bool read =
+        read_word(given->link, "link", links, &link) &&
+        read_word(given->encrypt, "encrypt", modes, &encrypt) &&
+        read_text(given->interface, &config->interface) &&
+        read_seconds(given->peer_timeout, &config->peer_timeout) &&
+        (given->ports == Py_None || PyArg_Parse(given->ports, "(ii);ports must be (first, last)",
+                                                &config->first_port, &config->last_port));
+    config->link = (zcoll_link_kind_t)link;
+    config->encrypt = (zcoll_encrypt_t)encrypt;
+    return read;
+}
+
+static bool read_job(const keywords_t *given, zcoll_config_t *config, char *token)
+{
+    if (given->broker != Py_None)
+        config->embed_broker = false;
+    if (given->token != Py_None)
+        config->token_origin = "the token argument";
+    if (!read_int(given->rank, &config->rank) || !read_int(given->size, &config->size) ||
+        !read_text(given->broker, &config->broker) ||
+        !read_flag(given->embed_broker, &config->embed_broker) ||
+        !read_text(given->job, &config->job) || !read_text(given->token, &config->token) ||
+        !read_text(given->role, &config->role))
+        return false;
+    if (config->token || !config->broker)
+        return true;
+    config->token = token;
+    config->token_origin = "ZCOLL_TOKEN or the token file";
+    return check(zcoll_token_from_env(token));
+}
+
+static bool read_sets(PyObject *value, zcoll_config_t *config)
+{
+    if (value == Py_None)
+        return true;
+    PyObject *lists = PySequence_Tuple(value);
+    if (!lists)
+        return false;
+    const int count = (int)Py_MIN(PyTuple_Size(lists), ZCOLL_MAX_SETS);
+    zcoll_set_spec_t *sets = allocate((size_t)count, sizeof *sets);
+    bool read = (config->sets = sets);
+    for (int i = 0; read && i < count; config->set_count = ++i) {
+        int *ranks = NULL;
+        read = read_ints(PyTuple_GetItem(lists, i), &ranks, &sets[i].size);
+        sets[i].ranks = ranks;
+    }
+    Py_DECREF(lists);
+    return read;
+}
+
+static void free_sets(const zcoll_config_t *config)
+{
+    for (int i = 0; i < config->set_count; i++)
+        free((int *)config->sets[i].ranks);
+    free((zcoll_set_spec_t *)config->sets);
+}
+
+static bool start(device_t *device, zcoll_config_t *config)
+{
+    config->interrupted = device_interrupted;
+    config->context = device;
+    device->initial_count = config->set_count + 1;
+    PyThreadState *thread = PyEval_SaveThread();
+    const zcoll_status_t status = zcoll_device_new(&device->handle, config);
+    PyEval_RestoreThread(thread);
+    return check(status);
+}
+
+bool device_configure(device_t *device, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"rank", "size", "broker",  "embed_broker", "job",   "token",
+                            "role", "link", "encrypt", "interface",    "ports", "peer_timeout",
+                            "sets", NULL};
+    keywords_t given = {Py_None, Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
+                        Py_None, Py_None, Py_None, Py_None, Py_None, Py_None};
+    zcoll_config_t *config;
+    if (!PyArg_ParseTupleAndKeywords(
+            args, keywords, "|$OOOOOOOOOOOOO:Device", names, &given.rank, &given.size,
+            &given.broker, &given.embed_broker, &given.job, &given.token, &given.role, &given.link,
+            &given.encrypt, &given.interface, &given.ports, &given.peer_timeout, &given.sets) ||
+        !read_environment(&given, &config))
+        return false;
+    char token[ZCOLL_MAX_TOKEN + 1];
+    const bool started = read_links(&given, config) && read_job(&given, config, token) &&
+                         read_sets(given.sets, config) && start(device, config);
+    free_sets(config);
+    zcoll_config_destroy(&config);
+    return started;
+}

@@ -1,0 +1,174 @@
+#include "device.h"
+
+#include "arguments.h"
+#include "request.h"
+
+#include <unistd.h>
+
+enum { CLOSE_POLL_MICROSECONDS = 1000 };
+
+/* A signal handler that closes a device must not wait for the call that it has interrupted. */
+static _Thread_local int calls_on_this_thread;
+
+bool device_interrupted(void *device)
+{
+    if (((device_t *)device)->closed)
+        return true;
+    /* Only the main thread runs handlers, and others must not take the GIL while Python exits. */
+    if (gettid() != getpid())
+        return false;
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    const bool raised = PyErr_Occurred() || PyErr_CheckSignals() != 0;
+    PyGILState_Release(gil);
+    return raised;
+}
+
+static void destroy(device_t *self)
+{
+    self->users++;
+    requests_end_all(self);
+    zcoll_device_t *handle = self->handle;
+    PyThreadState *thread = PyEval_SaveThread();
+    zcoll_device_destroy(&handle);
+    PyEval_RestoreThread(thread);
+    self->handle = NULL;
+    self->users--;
+}
+
+bool device_enter(device_t *device)
+{
+    if (device->closed)
+        return refuse("the device is closed");
+    device->users++;
+    calls_on_this_thread++;
+    return true;
+}
+
+void device_leave(device_t *device)
+{
+    if (--device->users == 0 && device->closed)
+        destroy(device);
+    calls_on_this_thread--;
+}
+
+static PyObject *device_close(device_t *self, PyObject *Py_UNUSED(ignored))
+{
+    if (device_enter(self)) {
+        self->closed = true;
+        device_leave(self);
+    } else {
+        PyErr_Clear();
+    }
+    /* After a fork, the threads that were in calls do not exist. */
+    while (self->handle && calls_on_this_thread == 0 && self->pid == getpid()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        usleep(CLOSE_POLL_MICROSECONDS);
+        PyEval_RestoreThread(thread);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *device_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    device_t *self = (device_t *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    self->pid = getpid();
+    if (device_configure(self, args, keywords) &&
+        (self->initial_sets = allocate((size_t)self->initial_count, sizeof(set_t *))))
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return NULL;
+}
+
+static void device_dealloc(device_t *self)
+{
+    if (self->handle)
+        destroy(self);
+    free(self->initial_sets);
+    free_object(self);
+}
+
+static PyObject *initial_set(device_t *self, int id)
+{
+    if (!device_enter(self))
+        return NULL;
+    if (self->initial_sets[id])
+        Py_INCREF((PyObject *)self->initial_sets[id]);
+    else
+        self->initial_sets[id] = (set_t *)set_wrap(self, zcoll_initial_set(self->handle, id), id);
+    device_leave(self);
+    return (PyObject *)self->initial_sets[id];
+}
+
+static PyObject *get_world(device_t *self, void *Py_UNUSED(closure))
+{
+    return initial_set(self, 0);
+}
+
+static PyObject *get_sets(device_t *self, void *Py_UNUSED(closure))
+{
+    PyObject *sets = PyTuple_New(self->initial_count - 1);
+    for (int id = 1; sets && id < self->initial_count; id++) {
+        PyObject *set = initial_set(self, id);
+        if (!set || PyTuple_SetItem(sets, id - 1, set) != 0)
+            Py_CLEAR(sets);
+    }
+    return sets;
+}
+
+static PyObject *get_closed(device_t *self, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(self->closed);
+}
+
+static PyObject *new_set(device_t *self, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"ranks", "name", NULL};
+    PyObject *rank_list, *set = NULL;
+    zcoll_set_spec_t spec = {0};
+    int *ranks = NULL;
+    if (PyArg_ParseTupleAndKeywords(args, keywords, "O|s:new_set", names, &rank_list, &spec.name) &&
+        read_ints(rank_list, &ranks, &spec.size) && device_enter(self)) {
+        zcoll_set_t *handle;
+        spec.ranks = ranks;
+        if (check(zcoll_set_new(&handle, self->handle, &spec)))
+            set = set_wrap(self, handle, -1);
+        device_leave(self);
+    }
+    free(ranks);
+    return set;
+}
+
+static PyObject *enter(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    return Py_NewRef(self);
+}
+
+static PyMethodDef methods[] = {
+    {"new_set", METHOD(new_set), METH_VARARGS | METH_KEYWORDS,
+     "new_set($self, ranks, name='')\n--\n\nA set of these world ranks, not yet added."},
+    {"close", METHOD(device_close), METH_NOARGS,
+     "close($self)\n--\n\nLeave the job. Pending calls, on any thread, raise AbortedError."},
+    {"__enter__", enter, METH_NOARGS, NULL},
+    {"__exit__", METHOD(device_close), METH_VARARGS, NULL},
+    {0},
+};
+
+static PyGetSetDef properties[] = {
+    {"world", (getter)get_world, NULL, "The set of all ranks.", NULL},
+    {"sets", (getter)get_sets, NULL, "The sets that were given to Device().", NULL},
+    {"closed", (getter)get_closed, NULL, NULL, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "One rank of a job. Settings that are not given come from the environment."},
+    {Py_tp_new, device_new},
+    {Py_tp_dealloc, device_dealloc},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {0},
+};
+
+PyType_Spec device_spec = {"zcoll.Device", sizeof(device_t), 0, Py_TPFLAGS_IMMUTABLETYPE, slots};
