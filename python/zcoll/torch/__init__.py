@@ -1,0 +1,17 @@
+"""The torch.distributed backend "zcoll". Importing this package registers it."""
+
+import torch.distributed
+
+from zcoll.torch._backend import Backend
+
+__all__ = ["Backend", "register"]
+
+
+def register() -> None:
+    """Make the name "zcoll" known to torch.distributed, which calls this as an entry point."""
+    torch.distributed.Backend.register_backend(
+        "zcoll", Backend, extended_api=True, devices="cpu"
+    )
+
+
+register()

@@ -1,0 +1,58 @@
+"""Lists of tensors and sparse tensors, to and from the flat blocks that zcoll moves."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def lengths(tensors: Sequence[Tensor]) -> list[int]:
+    return [tensor.numel() for tensor in tensors]
+
+
+def uneven_lengths(tensors: Sequence[Tensor], size: int) -> list[int] | None:
+    """None where the call's even form will do."""
+    counts = lengths(tensors)
+    return None if counts == counts[:1] * size else counts
+
+
+def row_counts(tensor: Tensor, rows: Sequence[int], size: int) -> list[int]:
+    """Elements for each rank, where torch counts rows, or gives no list for equal shares."""
+    row_length = tensor.shape[1:].numel()
+    return [count * row_length for count in rows or [len(tensor) // size] * size]
+
+
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+
+
+def room_for(tensors: Sequence[Tensor]) -> Tensor:
+    return tensors[0].new_empty(sum(lengths(tensors)))
+
+
+def spread(blocks: Tensor, tensors: Sequence[Tensor]) -> None:
+    # This mode may write to any tensor, whichever mode it was made in.
+    with torch.inference_mode():
+        for block, tensor in zip(
+            blocks.split_with_sizes(lengths(tensors)), tensors, strict=True
+        ):
+            tensor.copy_(block.view(tensor.shape))
+
+
+def sum_sparse(
+    tensor: Tensor, indices: Sequence[bytearray], values: Sequence[bytearray]
+) -> None:
+    """Make the tensor the sum of every rank's entries, which are given as bytes."""
+    if not any(values):
+        return
+    sparse_dim = tensor.sparse_dim()
+    all_values = torch.frombuffer(bytearray().join(values), dtype=tensor.dtype)
+    all_indices = torch.frombuffer(bytearray().join(indices), dtype=torch.int64)
+    total = torch.sparse_coo_tensor(
+        all_indices.view(-1, sparse_dim).t(),
+        all_values.view(-1, *tensor.shape[sparse_dim:]),
+        tensor.shape,
+        check_invariants=True,
+    )
+    with torch.no_grad():
+        tensor.copy_(total.coalesce())
