@@ -1,5 +1,4 @@
-#include "actors/broker.h"
-
+/* The broker actor: the registry behind a ROUTER socket. */
 #include "actors/actor.h"
 #include "actors/mailbox.h"
 #include "messages/router.h"
@@ -27,7 +26,8 @@ struct zcoll_broker {
     zcoll_registry_t *registry;
     zcoll_mailbox_t exits;
     zcoll_actor_t *actor;
-    double linger, stop_at;
+    _Atomic double linger;
+    double stop_at;
 };
 
 static void send_to_clients(void *context, void *const *clients, int count,
@@ -110,15 +110,13 @@ static zcoll_status_t set_up(zcoll_broker_t *self, const char *bind, const char 
     return zcoll_actor_start(&self->actor, &(zcoll_behaviour_t){turn, self, true});
 }
 
-zcoll_status_t zcoll_broker_start(zcoll_broker_t **broker, const char *bind, const char *token,
-                                  double linger)
+zcoll_status_t zcoll_broker_new(zcoll_broker_t **broker, const char *bind, const char *token)
 {
     if (!broker)
         return zcoll_fail(ZCOLL_EINVAL, "the place for the broker is NULL");
     zcoll_broker_t *self = *broker = calloc(1, sizeof *self);
     if (!self)
         return zcoll_out_of_memory();
-    self->linger = linger;
     const zcoll_status_t status = zcoll_mailbox_init(&self->exits)
                                       ? set_up(self, bind, token)
                                       : zcoll_fail(ZCOLL_ESYSTEM, "%s", strerror(errno));
@@ -128,9 +126,10 @@ zcoll_status_t zcoll_broker_start(zcoll_broker_t **broker, const char *bind, con
     return zcoll_fail(status, "the broker cannot start: %s", zcoll_last_error());
 }
 
-zcoll_status_t zcoll_broker_new(zcoll_broker_t **broker, const char *bind, const char *token)
+void zcoll_broker_set_linger(zcoll_broker_t *broker, double seconds)
 {
-    return zcoll_broker_start(broker, bind, token, 0);
+    if (broker)
+        broker->linger = fmax(seconds, 0);
 }
 
 void zcoll_broker_destroy(zcoll_broker_t **broker)

@@ -130,11 +130,22 @@ typedef struct {
 
 /* Read the settings that a NULL config stands for, to change some before zcoll_device_new(). */
 ZCOLL_API zcoll_status_t zcoll_config_from_env(zcoll_config_t **config);
+
+/* The same for programs that know their job: only the settings of links, from `link` to
+ * `peer_timeout`, are read. */
+ZCOLL_API zcoll_status_t zcoll_config_links_from_env(zcoll_config_t **config);
 ZCOLL_API void zcoll_config_destroy(zcoll_config_t **config);
 
 /* ZCOLL_TOKEN, else the file named by ZCOLL_TOKEN_FILE, else the user's token file, which is
  * made on first use. */
 ZCOLL_API zcoll_status_t zcoll_token_from_env(char token[ZCOLL_MAX_TOKEN + 1]);
+
+/* The CURVE keys that a scripted client needs, in Z85. */
+typedef struct {
+    char server_public[41], client_public[41], client_secret[41];
+} zcoll_keys_t;
+
+ZCOLL_API zcoll_status_t zcoll_keys_from_token(zcoll_keys_t *keys, const char *token);
 
 /* Start a device and let it join its job. Waits for nobody: what goes wrong in joining is
  * returned by the first call that needs the job. With a config, no variable or file is read. */
@@ -307,7 +318,7 @@ ZCOLL_API zcoll_status_t zcoll_broadcast_grouped(zcoll_set_t *set, const zcoll_t
                                                  size_t tensor_count, zcoll_type_t type, int root,
                                                  const zcoll_options_t *options);
 
-/* Messages from one rank with one tag arrive in order, and the two sides must agree on count and
+/* Messages to another rank with one tag arrive in order, and the two sides must agree on count and
  * type. A send of up to 32 KiB needs no receive to be waiting, until 16 MiB of them are unreceived;
  * once the link is full, it does need the peer to be in some call.
  * `source` may be ZCOLL_ANY_RANK; `sender`, unless NULL, gets the rank once the call is done. */
@@ -354,6 +365,10 @@ ZCOLL_API const char *zcoll_broker_token(const zcoll_broker_t *broker);
  * to join. `how` completes "rank 3 ...", as in "exited with status 7". A NULL job is "default". */
 ZCOLL_API zcoll_status_t zcoll_broker_report_exit(zcoll_broker_t *broker, const char *job, int rank,
                                                   const char *how);
+
+/* Once it is destroyed, or the process exits, serve on for up to this many seconds while members
+ * of a formed job remain. The default is 0. */
+ZCOLL_API void zcoll_broker_set_linger(zcoll_broker_t *broker, double seconds);
 
 ZCOLL_API void zcoll_broker_destroy(zcoll_broker_t **broker);
 

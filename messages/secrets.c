@@ -36,6 +36,18 @@ zcoll_status_t zcoll_secrets_derive(zcoll_secrets_t *secrets, const char *token)
     return ZCOLL_OK;
 }
 
+zcoll_status_t zcoll_keys_from_token(zcoll_keys_t *keys, const char *token)
+{
+    if (!keys || !token)
+        return zcoll_fail(ZCOLL_EINVAL, "the token or the place for the keys is NULL");
+    zcoll_secrets_t secrets;
+    ZCOLL_TRY(zcoll_secrets_derive(&secrets, token));
+    zmq_z85_encode(keys->server_public, secrets.server_public, ZCOLL_KEY_SIZE);
+    zmq_z85_encode(keys->client_public, secrets.client_public, ZCOLL_KEY_SIZE);
+    zmq_z85_encode(keys->client_secret, secrets.client_secret, ZCOLL_KEY_SIZE);
+    return ZCOLL_OK;
+}
+
 bool zcoll_link_proof(uint8_t proof[ZCOLL_KEY_SIZE], const zcoll_secrets_t *secrets,
                       const uint8_t *formation, int from, int to)
 {

@@ -1,7 +1,6 @@
 /* Making and ending a device. */
 #include "actors/device/device.h"
 
-#include "actors/broker.h"
 #include "actors/device/identity.h"
 #include "support/forks.h"
 
@@ -70,7 +69,9 @@ static zcoll_status_t find_broker(zcoll_device_t *self, const zcoll_config_t *co
     zcoll_endpoint_format(bind, local ? endpoint->host : "*", endpoint->port);
     if (!local)
         *endpoint = (zcoll_endpoint_t){"127.0.0.1", endpoint->port};
-    return zcoll_broker_start(&self->broker, bind, config->token, LEADER_LINGER);
+    ZCOLL_TRY(zcoll_broker_new(&self->broker, bind, config->token));
+    zcoll_broker_set_linger(self->broker, LEADER_LINGER);
+    return ZCOLL_OK;
 }
 
 static zcoll_status_t prepare_actor(zcoll_device_t *self, const zcoll_config_t *config,

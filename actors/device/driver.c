@@ -6,7 +6,7 @@
 #include <sched.h>
 
 /* All in seconds. Sleeping and waking costs tens of microseconds, so a short wait spins. */
-static const double SPIN = 400e-6, YIELD_AFTER = 30e-6;
+static const double SPIN = 400e-6, YIELD_AFTER = 10e-6;
 static const double ACTOR_SPIN = 30e-6; /* the actor shares its core with the caller's own work */
 static const double TICK_EVERY = 2e-3;  /* while calls keep moving */
 static const double IDLE = 10e-3;       /* after so long without a call, look for failures first */
@@ -201,7 +201,8 @@ static bool run_a_while(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, 
                 break;
             let_others_in(driver);
         }
-        if (!moved && !crowded && spins % SPINS_A_CLOCK != 0) {
+        const bool yields = crowded || zcoll_core_is_contested(&driver->core);
+        if (!moved && !yields && spins % SPINS_A_CLOCK != 0) {
             relax();
             continue;
         }
@@ -214,8 +215,10 @@ static bool run_a_while(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, 
         idle_since = idle_since ? idle_since : now;
         if (now > idle_since + spin)
             return true;
-        if (crowded || now > idle_since + YIELD_AFTER)
+        if (crowded)
             sched_yield();
+        else if (yields || now > idle_since + YIELD_AFTER)
+            zcoll_yield_or_move(&driver->core, now);
     }
     return false;
 }

@@ -4,6 +4,7 @@
  * aborts and link set-up never need the lock. */
 #pragma once
 
+#include "actors/device/cores.h"
 #include "actors/mailbox.h"
 #include "collectives/engine.h"
 
@@ -29,6 +30,7 @@ typedef struct {
     bool steered;
     pthread_cond_t changed;
     zcoll_pollset_t pollset;
+    zcoll_core_watch_t core;
 
     int actor_bell;
     atomic_bool actor_summoned;

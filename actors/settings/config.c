@@ -133,7 +133,7 @@ static zcoll_status_t read_job(settings_t *settings)
     return zcoll_token_find(settings->token, settings->token_origin);
 }
 
-zcoll_status_t zcoll_config_from_env(zcoll_config_t **config)
+static zcoll_status_t read_settings(zcoll_config_t **config, bool with_job)
 {
     if (!config)
         return zcoll_fail(ZCOLL_EINVAL, "the place for the config is NULL");
@@ -141,11 +141,21 @@ zcoll_status_t zcoll_config_from_env(zcoll_config_t **config)
     if (!(*config = (zcoll_config_t *)settings))
         return zcoll_out_of_memory();
     zcoll_status_t status = read_links(settings);
-    if (status == ZCOLL_OK)
+    if (status == ZCOLL_OK && with_job)
         status = read_job(settings);
     if (status != ZCOLL_OK)
         zcoll_config_destroy(config);
     return status;
+}
+
+zcoll_status_t zcoll_config_from_env(zcoll_config_t **config)
+{
+    return read_settings(config, true);
+}
+
+zcoll_status_t zcoll_config_links_from_env(zcoll_config_t **config)
+{
+    return read_settings(config, false);
 }
 
 void zcoll_config_destroy(zcoll_config_t **config)

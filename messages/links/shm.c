@@ -19,6 +19,9 @@ enum {
     URGENT_SIZE = 8192,
 };
 
+/* Message counts wrap. They start just short of that, so a fault there could not lie hidden. */
+static const uint32_t FIRST_COUNT = UINT32_MAX - 2 * SLOTS + 1;
+
 enum { WANTS_MESSAGE = 1, WANTS_ROOM = 2 };
 
 /* A tiny message crosses cores as one cache line: turn, payload, then header. */
@@ -30,7 +33,7 @@ typedef struct {
 
 /* Larger payloads follow each other in `data`; both sides work out where. */
 typedef struct {
-    _Alignas(APART) _Atomic uint32_t released;
+    _Alignas(APART) _Atomic uint32_t released;     /* counted from 0, as the memory begins */
     _Alignas(APART) _Atomic uint32_t reader_wants; /* set while the ring's reader sleeps */
     slot_t slots[SLOTS];
     _Alignas(4096) char data[DATA_SIZE];
@@ -85,7 +88,8 @@ static void *reserve(zcoll_link_t *link, size_t size)
 {
     shm_link_t *self = (shm_link_t *)link;
     if (!has_room(self, size)) {
-        self->released_seen = atomic_load_explicit(&self->out->released, memory_order_acquire);
+        self->released_seen =
+            FIRST_COUNT + atomic_load_explicit(&self->out->released, memory_order_acquire);
         if (!has_room(self, size)) {
             self->lacked_room = true;
             return NULL;
@@ -154,7 +158,8 @@ static void release(zcoll_link_t *link)
 {
     shm_link_t *self = (shm_link_t *)link;
     self->read = end_of(self->read, self->incoming_size);
-    atomic_store_explicit(&self->in->released, ++self->received, memory_order_release);
+    atomic_store_explicit(&self->in->released, ++self->received - FIRST_COUNT,
+                          memory_order_release);
     self->news |= WANTS_ROOM;
     if (self->incoming_size >= URGENT_SIZE)
         flush(link);
@@ -205,6 +210,7 @@ zcoll_link_t *zcoll_shm_link_new(int memory, bool dialed, int peer_bell)
     }
     madvise(rings, 2 * sizeof(ring_t), MADV_DONTFORK);
     self->link.ops = &ops;
+    self->sent = self->released_seen = self->received = FIRST_COUNT;
     self->rings = rings;
     self->out = &rings[dialed];
     self->in = &rings[!dialed];

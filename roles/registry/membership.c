@@ -8,13 +8,6 @@ typedef struct exit_report {
     char how[];
 } exit_report_t;
 
-struct zcoll_job {
-    UT_hash_handle hh;
-    zcoll_formation_t *formations; /* only the last may be still forming */
-    exit_report_t *exits;          /* ranks that their launcher says will not come */
-    char name[];
-};
-
 /* ---- Jobs and formations ---- */
 
 static zcoll_job_t *job_named(zcoll_registry_t *registry, const char *name)

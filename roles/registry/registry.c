@@ -66,10 +66,10 @@ static zcoll_status_t handle(zcoll_registry_t *registry, void *client, void **st
     }
     if (zcoll_reader_is(record, "hello")) {
         ZCOLL_TRY(check_version(record));
-        if (!zcoll_reader_ok(record))
-            return ZCOLL_OK;
         answer = zcoll_record_new("welcome");
         zcoll_record_add_flag(&answer, "public", registry->host.public);
+    } else if (zcoll_reader_is(record, "status")) {
+        answer = zcoll_status_record(registry, record);
     } else if (zcoll_reader_is(record, "leave")) {
         if (*state)
             zcoll_vacate(*state, "left the job", false);
@@ -77,7 +77,9 @@ static zcoll_status_t handle(zcoll_registry_t *registry, void *client, void **st
     } else {
         return zcoll_fail(ZCOLL_EPROTO, "the broker knows no record of type \"%s\"", record->type);
     }
-    zcoll_reply(registry, client, &answer);
+    if (zcoll_reader_ok(record))
+        zcoll_reply(registry, client, &answer);
+    zcoll_record_free(&answer);
     return ZCOLL_OK;
 }
 

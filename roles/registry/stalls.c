@@ -145,3 +145,23 @@ zcoll_status_t zcoll_handle_blame(zcoll_seat_t *seat, zcoll_reader_t *record)
     zcoll_reply(formation->registry, seat->client, &verdict);
     return ZCOLL_OK;
 }
+
+void zcoll_stalls_write(zcoll_record_t *record, const zcoll_formation_t *formation)
+{
+    size_t count = 0;
+    for (const zcoll_stall_t *stall = formation->stalls; stall; stall = stall->hh.next)
+        count += (size_t)stall->waiter_count;
+    zcoll_record_add_list(record, "stalls", count);
+    for (const zcoll_stall_t *stall = formation->stalls; stall; stall = stall->hh.next)
+        for (int rank = 0; rank < formation->size; rank++) {
+            if (!stall->waits_for[rank])
+                continue;
+            zcoll_record_t item = zcoll_record_new(NULL);
+            zcoll_record_add_number(&item, "rank", (uint64_t)rank);
+            zcoll_record_add_number(&item, "waits_for", (uint64_t)stall->waits_for[rank] - 1);
+            zcoll_record_add_text(&item, "call", zcoll_traits[stall->signature.collective].name);
+            zcoll_record_add_number(&item, "channel", stall->id.channel);
+            zcoll_record_add_number(&item, "sequence", stall->id.sequence);
+            zcoll_record_add_item(record, &item);
+        }
+}

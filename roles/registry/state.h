@@ -62,6 +62,13 @@ struct zcoll_formation {
     zcoll_seat_t seats[];
 };
 
+struct zcoll_job {
+    UT_hash_handle hh;
+    zcoll_formation_t *formations; /* only the last may be still forming */
+    struct exit_report *exits;     /* ranks that their launcher says will not come */
+    char name[];
+};
+
 struct zcoll_registry {
     zcoll_registry_host_t host;
     zcoll_job_t *jobs;
@@ -115,3 +122,10 @@ zcoll_status_t zcoll_handle_waiting(zcoll_seat_t *seat, zcoll_reader_t *record);
 zcoll_status_t zcoll_handle_resumed(zcoll_seat_t *seat, zcoll_reader_t *record);
 zcoll_status_t zcoll_handle_blame(zcoll_seat_t *seat, zcoll_reader_t *record);
 void zcoll_stalls_forget(zcoll_seat_t *seat);
+
+/* Add the list "stalls": each stalled rank's call, and whom it waits for. */
+void zcoll_stalls_write(zcoll_record_t *record, const zcoll_formation_t *formation);
+
+/* ---- status.c ---- */
+
+zcoll_record_t zcoll_status_record(const zcoll_registry_t *registry, zcoll_reader_t *request);

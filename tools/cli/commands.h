@@ -6,5 +6,6 @@ int run_command(int argc, char **argv);
 int broker_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 int plan_command(int argc, char **argv);
+int keys_command(int argc, char **argv);
 
 #endif
