@@ -28,6 +28,15 @@ static long index_from_text(const char *text)
     return end == text || *end || index < 0 ? -1 : index;
 }
 
+/* Templates write 1 as "1" or 1.0. */
+static long index_from_json(const json_t *value)
+{
+    if (json_is_string(value))
+        return index_from_text(json_string_value(value));
+    const double number = json_is_number(value) ? json_number_value(value) : -1;
+    return number >= 0 && number <= INT32_MAX && number == floor(number) ? (long)number : -1;
+}
+
 /* With one spelling for each index, a job cannot list a task twice. */
 static long index_from_key(const char *key)
 {
@@ -102,12 +111,9 @@ static zcoll_status_t place_task(zcoll_task_t *task, json_t *root)
     if (!json_is_object(root))
         return zcoll_fail(ZCOLL_EINVAL, "it must be a JSON object");
     json_t *cluster = json_object_get(root, "cluster");
-    const json_t *own = json_object_get(root, "task"), *index_field = json_object_get(own, "index");
+    const json_t *own = json_object_get(root, "task");
     const char *type = json_string_value(json_object_get(own, "type"));
-    const long index = json_is_integer(index_field) ? (long)json_integer_value(index_field)
-                       : json_is_string(index_field)
-                           ? index_from_text(json_string_value(index_field))
-                           : -1;
+    const long index = index_from_json(json_object_get(own, "index"));
     job_t jobs[ZCOLL_NO_ROLE] = {0};
     ZCOLL_TRY(read_jobs(jobs, cluster, index));
     const job_t *chief = &jobs[ZCOLL_CHIEF], *workers = &jobs[ZCOLL_WORKER];

@@ -76,10 +76,10 @@ static void spelling_does_not_split_a_job(void **state)
     (void)state;
     static const char *const spellings[] = {
         WORKERS("['a:1','b:1']", "'1'"),
-        WORKERS("{'1':'b:1','0':'a:1'}", "1"),
+        WORKERS("{'1':'b:1','0':'a:1'}", "1.0"),
         WORKERS("['a:1','localhost:1']", "1"),
-        "\xef\xbb\xbf{\r\n 'task': {'index': 1, 'type': 'worker'},\r\n 'rpc_layer': 'grpc',\r\n"
-        " 'cluster': {'ps': [], 'worker': ['a:1', 'b:1']}\r\n}\r\n",
+        ("\xef\xbb\xbf{\r\n 'task': {'index': 1, 'type': 'worker'},\r\n 'rpc_layer': 'grpc',\r\n"
+         " 'cluster': {'ps': [], 'worker': ['a:1', 'b:1']}\r\n}\r\n"),
     };
     char job[ZCOLL_MAX_NAME];
     snprintf(job, sizeof job, "%s", assert_place(0, 2, "a:1", WORKERS("['a:1','b:1']", "0"))->job);
