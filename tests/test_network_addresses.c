@@ -33,6 +33,21 @@ static void hosts_whose_own_names_map_to_nothing(void **state)
     run_job(network, "abab", "ZCOLL_LEADER=a");
 }
 
+static void tf_config_alone_forms_a_job(void **state)
+{
+    network_t *network = network_open(state);
+    name_host(network, 'b', "10.77.0.1 a");
+    for (int rank = 0; rank < 2; rank++)
+        command_start(
+            network->ranks[rank],
+            "TF_CONFIG='{\"cluster\": {\"chief\": [\"a:2222\"], \"worker\": [\"b:2222\"]}, "
+            "\"task\": {\"type\": \"%s\", \"index\": 0}}' exec \"$HOSTS\" on %c %s",
+            rank ? "worker" : "chief", "ab"[rank], network -> program);
+    await_job(network, 2);
+    assert_contains(run_on(network, 'b', "ss -Htn"), "10.77.0.1:2222");
+    finish_job(network, 2);
+}
+
 static void workers_start_before_the_broker_and_its_name_exist(void **state)
 {
     network_t *network = network_open(state);
@@ -84,6 +99,7 @@ static void hosts_with_ipv6_alone(void **state)
     run_on(network, 'a', "ip -4 address flush dev eth0");
     run_on(network, 'b', "ip -4 address flush dev eth0");
     run_job(network, "abab", "ZCOLL_LEADER=fd77::1");
+    network->program = "zcoll bench --join --sizes 8 --rounds 1 --iterations 1";
     run_job(network, "ab", "ZCOLL_LEADER=[fd77::1]:7000 ZCOLL_LINK=zmq");
 }
 
@@ -197,6 +213,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         network_test(hosts_whose_own_names_map_to_loopback),
         network_test(hosts_whose_own_names_map_to_nothing),
+        network_test(tf_config_alone_forms_a_job),
         network_test(workers_start_before_the_broker_and_its_name_exist),
         network_test(the_leader_may_start_first_last_or_between),
         network_test(a_broker_that_never_starts_is_named_with_the_last_cause),

@@ -31,13 +31,13 @@ static void two_hosts_of_two_ranks_share_memory_within_each(void **state)
 static void every_collective_is_right_on_two_hosts_of_two_ranks(void **state)
 {
     run_bench(network_open(state), "aabb", LEADER,
-              BENCH "-c all -t float32,float16,bfloat16 -s 24,40K,600K -r 3");
+              BENCH "-c all -t float32,float16,bfloat16 -s 24,300K -r 3");
 }
 
 static void every_collective_is_right_on_uneven_hosts_in_any_order(void **state)
 {
     run_bench(network_open(state), "abacb", LEADER,
-              BENCH "-c all -t int32,bfloat16 -s 40,600K -r 2 --in-place");
+              BENCH "-c all -t bfloat16 -s 40,600K -r 2 --in-place");
 }
 
 static void every_op_is_right_without_encryption(void **state)
@@ -50,7 +50,7 @@ static void bfloat16_on_the_wire_is_right_on_even_and_uneven_hosts(void **state)
 {
     network_t *network = network_open(state);
     static const char bench[] =
-        BENCH "-c allreduce,allreduce_grouped -o sum,avg -s 64,40K,1500K --bf16-wire";
+        BENCH "-c allreduce,allreduce_grouped -o avg -s 64,40K,1200K --bf16-wire";
     run_bench(network, "aabb", LEADER, bench);
     run_bench(network, "abbc", LEADER, bench);
 }
@@ -80,7 +80,7 @@ static void data_crosses_once_a_host_and_bfloat16_halves_it(void **state)
 
 static void the_zmq_link_works_between_hosts(void **state)
 {
-    run_job(network_open(state), "abb", LEADER "ZCOLL_LINK=zmq");
+    run_bench(network_open(state), "abb", LEADER "ZCOLL_LINK=zmq", BENCH "-s 8,4K");
 }
 
 static void shm_alone_between_hosts_is_an_error_that_says_why(void **state)

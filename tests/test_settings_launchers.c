@@ -16,9 +16,9 @@
 #define TORCHRUN                                                                                   \
     "RANK=4", "WORLD_SIZE=40", "LOCAL_RANK=4", "LOCAL_WORLD_SIZE=8", "MASTER_ADDR=master",         \
         "MASTER_PORT=29500", "TORCHELASTIC_RUN_ID=none", "TORCHELASTIC_RESTART_COUNT=0"
-#define TF_CONFIG                                                                                  \
-    "TF_CONFIG={\"cluster\": {\"worker\": [\"tf:1\", \"b:1\"]}, \"task\": {\"type\": \"worker\", " \
-    "\"index\": 1}}"
+
+static const char tf_config[] = "TF_CONFIG={\"cluster\": {\"worker\": [\"tf:1\", \"b:1\"]}, "
+                                "\"task\": {\"type\": \"worker\", \"index\": 1}}";
 
 static void assert_place(int rank, int size, const char *leader, const char *const *variables)
 {
@@ -52,9 +52,9 @@ static void the_innermost_launcher_counts(void **state)
     assert_place(2, 20, "job1", VARIABLES(SRUN, MPICH));
     assert_place(3, 30, "job1", VARIABLES(SRUN, MPICH, OPEN_MPI));
     assert_place(4, 40, "master", VARIABLES(SRUN, MPICH, OPEN_MPI, TORCHRUN));
-    assert_place(1, 2, "tf", VARIABLES(SRUN, MPICH, OPEN_MPI, TORCHRUN, TF_CONFIG));
+    assert_place(1, 2, "tf", VARIABLES(SRUN, MPICH, OPEN_MPI, TORCHRUN, tf_config));
     assert_place(0, 60, "own",
-                 VARIABLES(SRUN, MPICH, OPEN_MPI, TORCHRUN, TF_CONFIG, "ZCOLL_RANK=0",
+                 VARIABLES(SRUN, MPICH, OPEN_MPI, TORCHRUN, tf_config, "ZCOLL_RANK=0",
                            "ZCOLL_SIZE=60", "ZCOLL_LEADER=own"));
 }
 
@@ -124,7 +124,7 @@ static void zcoll_leader_replaces_the_host_the_port_or_both(void **state)
     (void)state;
     assert_string_equal(config_from(VARIABLES(SRUN, "ZCOLL_LEADER=:7000"))->broker, "step3:7000");
     assert_string_equal(config_from(VARIABLES(SRUN, "ZCOLL_LEADER=a:7000"))->broker, "a:7000");
-    assert_string_equal(config_from(VARIABLES(TF_CONFIG, "ZCOLL_LEADER=a"))->broker, "a:1");
+    assert_string_equal(config_from(VARIABLES(tf_config, "ZCOLL_LEADER=a"))->broker, "a:1");
 }
 
 static void master_addr_may_be_ipv6(void **state)
