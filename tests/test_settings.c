@@ -192,6 +192,17 @@ static void a_leaders_port_follows_the_job_and_keeps_to_the_range(void **state)
     }
 }
 
+static void the_link_settings_can_be_read_without_the_job(void **state)
+{
+    (void)state;
+    set_environment(VARIABLES("ZCOLL_LINK=tcp", "ZCOLL_RANK=7", "ZCOLL_BROKER=head", "HOME="));
+    zcoll_config_t *config;
+    assert_int_equal(zcoll_config_links_from_env(&config), ZCOLL_OK);
+    assert_int_equal(config->link, ZCOLL_LINK_TCP);
+    assert_null(config->broker);
+    zcoll_config_destroy(&config);
+}
+
 static void a_config_in_code_ignores_the_environment(void **state)
 {
     (void)state;
@@ -218,6 +229,7 @@ int main(void)
         cmocka_unit_test(rank_0_embeds_the_broker_unless_one_is_named),
         cmocka_unit_test(a_leader_is_a_host_with_or_without_a_port),
         cmocka_unit_test(a_leaders_port_follows_the_job_and_keeps_to_the_range),
+        cmocka_unit_test(the_link_settings_can_be_read_without_the_job),
         cmocka_unit_test(a_config_in_code_ignores_the_environment),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
