@@ -92,7 +92,7 @@ typedef struct zcoll_set zcoll_set_t;
 
 typedef enum { ZCOLL_LINK_AUTO, ZCOLL_LINK_SHM, ZCOLL_LINK_TCP, ZCOLL_LINK_ZMQ } zcoll_link_kind_t;
 
-/* AUTO encrypts every tcp link but those over loopback. The zmq link is always encrypted. */
+/* AUTO encrypts every tcp link that leaves the host. The zmq link is always encrypted. */
 typedef enum { ZCOLL_ENCRYPT_AUTO, ZCOLL_ENCRYPT_ON, ZCOLL_ENCRYPT_OFF } zcoll_encrypt_t;
 
 /* Distinct world ranks, in any order. A name (or NULL) tells apart sets of the same ranks. */

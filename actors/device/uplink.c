@@ -233,7 +233,10 @@ static void handle(zcoll_uplink_t *self, zcoll_reader_t *record, zmq_msg_t *fram
     } else if (zcoll_reader_is(record, "refused") && !zcoll_reader_has(record, "ticket")) {
         zcoll_cause_t cause;
         zcoll_read_cause(record, &cause);
-        give_up(self, zcoll_fail(cause.status, "%s", cause.text));
+        /* While a member stays, the broker has the cause for ranks that come later. */
+        if (self->state != JOINED)
+            hang_up(self, OVER);
+        self->host.fail(self->host.context, &cause);
     } else if (!zcoll_reader_is(record, "ping")) {
         if (zcoll_reader_is(record, "roster") || zcoll_reader_is(record, "done")) {
             self->bound = true;

@@ -1,0 +1,28 @@
+#include "tests/support/usage.h"
+
+#include "tests/support/job.h"
+
+#include <dirent.h>
+#include <stdio.h>
+
+int count_entries(const char *folder)
+{
+    DIR *entries = opendir(folder);
+    expect(entries);
+    int count = 0;
+    while (readdir(entries))
+        count++;
+    closedir(entries);
+    return count;
+}
+
+long status_kib(const char *name)
+{
+    FILE *file = fopen("/proc/self/status", "r");
+    expect(file);
+    char line[256];
+    while (strncmp(fgets(line, sizeof line, file), name, strlen(name)) != 0)
+        continue;
+    fclose(file);
+    return strtol(line + strlen(name), NULL, 10);
+}

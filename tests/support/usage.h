@@ -1,0 +1,15 @@
+/* What this process holds. */
+#pragma once
+
+/* Entries of a folder such as /proc/self/fd. */
+int count_entries(const char *folder);
+
+/* A figure of /proc/self/status, such as "VmHWM:", in KiB. */
+long status_kib(const char *name);
+
+/* A sanitizer's own memory and time would drown what is being measured. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define skip_if_sanitized() skip()
+#else
+#define skip_if_sanitized() ((void)0)
+#endif
