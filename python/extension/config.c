@@ -2,26 +2,41 @@
 #include "arguments.h"
 #include "device.h"
 
+#include <ctype.h>
+
 typedef struct {
     PyObject *rank, *size, *broker, *embed_broker, *job, *token, *role;
     PyObject *link, *encrypt, *interface, *ports, *peer_timeout, *sets;
 } keywords_t;
 
-static const char *variable(const char *name)
+/* What the config points to, where the environment and not a keyword is the source. */
+typedef struct {
+    char *broker, *job;
+    char token[ZCOLL_MAX_TOKEN + 1];
+} texts_t;
+
+/* As in the library, blanks around a value do not count, and an empty one is unset. */
+static bool read_variable(const char *name, char **text)
 {
     const char *value = getenv(name);
-    return value && *value ? value : NULL;
+    while (value && isspace((unsigned char)*value))
+        value++;
+    size_t length = value ? strlen(value) : 0;
+    while (length > 0 && isspace((unsigned char)value[length - 1]))
+        length--;
+    return length == 0 || (*text = strndup(value, length)) || PyErr_NoMemory();
 }
 
 /* A caller who gives both rank and size is its own launcher, so no other's variables count. */
-static bool read_environment(const keywords_t *given, zcoll_config_t **config)
+static bool read_environment(const keywords_t *given, zcoll_config_t **config, texts_t *texts)
 {
     if (given->rank == Py_None || given->size == Py_None)
         return check(zcoll_config_from_env(config));
-    if (!check(zcoll_config_links_from_env(config)))
+    if (!read_variable("ZCOLL_BROKER", &texts->broker) ||
+        !read_variable("ZCOLL_JOB", &texts->job) || !check(zcoll_config_links_from_env(config)))
         return false;
-    (*config)->broker = variable("ZCOLL_BROKER");
-    (*config)->job = variable("ZCOLL_JOB");
+    (*config)->broker = texts->broker;
+    (*config)->job = texts->job;
     return true;
 }
 
@@ -105,17 +120,20 @@ bool device_configure(device_t *device, PyObject *args, PyObject *keywords)
                             "sets", NULL};
     keywords_t given = {Py_None, Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
                         Py_None, Py_None, Py_None, Py_None, Py_None, Py_None};
-    zcoll_config_t *config;
     if (!PyArg_ParseTupleAndKeywords(
             args, keywords, "|$OOOOOOOOOOOOO:Device", names, &given.rank, &given.size,
             &given.broker, &given.embed_broker, &given.job, &given.token, &given.role, &given.link,
-            &given.encrypt, &given.interface, &given.ports, &given.peer_timeout, &given.sets) ||
-        !read_environment(&given, &config))
+            &given.encrypt, &given.interface, &given.ports, &given.peer_timeout, &given.sets))
         return false;
-    char token[ZCOLL_MAX_TOKEN + 1];
-    const bool started = read_links(&given, config) && read_job(&given, config, token) &&
-                         read_sets(given.sets, config) && start(device, config);
-    free_sets(config);
+    zcoll_config_t *config = NULL;
+    texts_t texts = {0};
+    const bool started = read_environment(&given, &config, &texts) && read_links(&given, config) &&
+                         read_job(&given, config, texts.token) && read_sets(given.sets, config) &&
+                         start(device, config);
+    if (config)
+        free_sets(config);
+    free(texts.broker);
+    free(texts.job);
     zcoll_config_destroy(&config);
     return started;
 }

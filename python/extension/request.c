@@ -36,18 +36,17 @@ static void discard(pending_t *pending)
     free(pending);
 }
 
-/* Releasing an array can run any Python code, so the list is sorted out before that. */
+/* Releasing an array can run any Python code, so the list is first taken out of its reach. */
 static void discard_abandoned(device_t *device, bool all)
 {
-    pending_t *done = NULL, *pending, *later;
-    DL_FOREACH_SAFE(device->abandoned, pending, later) {
-        if (all || zcoll_request_test(pending->handle)) {
-            DL_DELETE(device->abandoned, pending);
-            DL_APPEND(done, pending);
-        }
+    pending_t *abandoned = device->abandoned, *pending, *later;
+    device->abandoned = NULL;
+    DL_FOREACH_SAFE(abandoned, pending, later) {
+        if (all || zcoll_request_test(pending->handle))
+            discard(pending);
+        else
+            DL_APPEND(device->abandoned, pending);
     }
-    DL_FOREACH_SAFE(done, pending, later)
-        discard(pending);
 }
 
 PyObject *request_new(device_t *device, pending_t **pending)

@@ -18,7 +18,7 @@ def test_with_nothing_set_it_is_a_world_of_one():
 
 def test_keywords_are_laid_over_the_environment(monkeypatch):
     with zcoll.Broker() as broker:
-        settings = {"BROKER": broker.address, "TOKEN": broker.token, "JOB": "mixed"}
+        settings = {"BROKER": broker.address, "TOKEN": broker.token, "JOB": " mixed "}
         for name, value in settings.items():
             monkeypatch.setenv(f"ZCOLL_{name}", value)
         first = zcoll.Device(rank=0, size=2)

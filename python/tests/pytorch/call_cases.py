@@ -85,11 +85,11 @@ def sparse_all_reduce(rank, call):
 
 @in_each_mode
 def reduce_and_broadcast(rank, call):
-    reduced, sent = numbers(rank, 7), numbers(rank, 2, 3, dtype=torch.float8_e4m3fn)
+    reduced, sent = numbers(rank, 7), numbers(rank, 2, 3, dtype=torch.bfloat16)
     call(dist.reduce, reduced, 1, ReduceOp.MAX)
     call(dist.broadcast, sent, 2)
     call(dist.barrier)
-    return reduced if rank == 1 else None, sent.float()
+    return reduced if rank == 1 else None, sent
 
 
 @in_each_mode

@@ -91,6 +91,17 @@ def test_no_home_is_needed():
     assert run(2, init_with, {"HOME": "/dev/null", "ZCOLL_LINK": "tcp"}) == [2, 2]
 
 
+def init_with_checks(me):
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    me.init()
+    dist.barrier()
+    return count_ranks()
+
+
+def test_debug_level_detail():
+    assert run(2, init_with_checks) == [2, 2]
+
+
 def test_token_that_is_set_stays_out_of_the_store():
     store = new_store()
     assert run(2, init_with, {"ZCOLL_TOKEN": "our secret"}, store=store) == [2, 2]

@@ -1,8 +1,10 @@
-"""Tensors given straight to the package."""
+"""What Gloo cannot vouch for: tensors given straight to the package, and calls that it lacks."""
 
 import pytest
 import torch
+import torch.distributed as dist
 from thread_ranks import on_ranks
+from torch_ranks import run
 
 import zcoll
 
@@ -29,3 +31,27 @@ def test_one_column(dtype):
 def test_tensor_without_plain_memory_is_refused(make):
     with zcoll.Device() as device, pytest.raises((RuntimeError, BufferError)):
         device.world.allreduce(make())
+
+
+def call_unevenly(me):
+    me.init()
+    blocks, mine = [torch.zeros(1), torch.zeros(2)], torch.ones(1 + me.rank)
+    dist.all_gather(blocks, mine + me.rank)
+    dist.reduce_scatter(mine, blocks)
+    return mine.tolist()
+
+
+def test_uneven_lists():
+    assert run(2, call_unevenly) == [[2], [4, 4]]
+
+
+def gather_into_one_tensor(me):
+    me.init()
+    whole = torch.zeros(2)
+    dist.gather_single(torch.ones(1) + me.rank, whole, dst=1)
+    return whole.tolist()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="torch does not pass it on")
+def test_gather_single():
+    assert run(2, gather_into_one_tensor) == [[0, 0], [1, 2]]

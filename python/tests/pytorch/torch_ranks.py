@@ -24,7 +24,6 @@ context.set_forkserver_preload(
         "pytest",
         "torch._dynamo",
         "torch.distributed.fsdp",
-        "torch.distributed.checkpoint",
         "zcoll.torch",
     ]
 )

@@ -27,6 +27,7 @@ class Group(Backend):
         self._in_flight = InFlight()
         self._broker: zcoll.Broker | None = None
         self._pid = os.getpid()
+        self._collectives = 0
 
         ranks, device = group.global_ranks_in_group, Group._default_device
         # A set lists its ranks in ascending order, so any other order takes a job of its own.
@@ -55,6 +56,13 @@ class Group(Backend):
 
     def getBackendName(self) -> str:
         return "zcoll"
+
+    def _get_sequence_number_for_group(self) -> int:
+        """TORCH_DISTRIBUTED_DEBUG=DETAIL compares it between ranks."""
+        return self._collectives
+
+    def _set_sequence_number_for_group(self) -> None:
+        self._collectives = 0
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
@@ -94,6 +102,7 @@ class Group(Backend):
         """What torch gets for a call. A blocking call has no request, and needs no Work."""
         if request is not None:
             return self._track([request], outputs, finish)
+        self._collectives += 1
         if finish:
             finish()
         return None
@@ -108,6 +117,7 @@ class Group(Backend):
             [*filter(None, requests)], outputs, finish, self._completer.in_order
         )
         self._in_flight.add(work)
+        self._collectives += 1
         return work
 
     def _leave(self) -> None:
