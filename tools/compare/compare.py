@@ -7,7 +7,16 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from contestants import PEERS, ROOT, CompareError, Contestant, Setup, run, zcoll
+from contestants import (
+    PEERS,
+    ROOT,
+    CompareError,
+    Contestant,
+    Setup,
+    c_benchmark,
+    run,
+    zcoll,
+)
 from scores import Scores
 
 EXAMPLES = """examples:
@@ -90,7 +99,7 @@ def prepare(options: argparse.Namespace, scratch_dir: Path) -> list[Contestant]:
     setup = Setup(options.ranks, options.link, options.encrypt, peer_dir, scratch_dir)
     return [
         zcoll(setup, options.zcoll),
-        *(PEERS[name].prepare(setup) for name in chosen),
+        *(PEERS[name].prepare(setup, c_benchmark) for name in chosen),
     ]
 
 

@@ -43,9 +43,13 @@ class Contestant:
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
+# Installs the named peer, and returns the command that each of its ranks runs.
+Benchmark = Callable[[str, Setup], list[str]]
+
+
 @dataclass(frozen=True)
 class Peer:
-    prepare: Callable[[Setup], Contestant]
+    prepare: Callable[[Setup, Benchmark], Contestant]
     links: tuple[str, ...]
 
 
@@ -69,10 +73,11 @@ def run(command: Sequence[str], environment: Mapping[str, str] | None = None) ->
     return finished.stdout
 
 
-def install(prefix: Path, package: str, proof: str) -> None:
-    """Make an environment with this package, unless it already holds the file `proof`."""
-    if (prefix / proof).exists():
+def install(prefix: Path, *packages: str, proof: str) -> None:
+    """Make an environment with these packages, unless a file in it matches `proof`."""
+    if any(prefix.glob(proof)):
         return
+    package = " ".join(packages)
     if shutil.which("micromamba") is None:
         raise CompareError(
             f"{prefix} has no {package}, and micromamba, which installs it, is not on PATH. "
@@ -89,15 +94,15 @@ def install(prefix: Path, package: str, proof: str) -> None:
             "--prefix",
             str(prefix),
             *channel,
-            package,
+            *packages,
         ]
     )
 
 
-def prepare_mpi(name: str, setup: Setup) -> tuple[Path, Path]:
-    """Install an MPI and build the benchmark against it. Return its mpiexec and the benchmark."""
+def c_benchmark(name: str, setup: Setup) -> list[str]:
+    """Install an MPI, build the benchmark against it, and return that as a command."""
     prefix = setup.peer_dir / name
-    install(prefix, f"{name}=5", "bin/mpiexec")
+    install(prefix, f"{name}=5", proof="bin/mpiexec")
     program = setup.scratch_dir / f"bench_{name}"
     # Not mpicc, which wants conda's compiler: all contestants get the system's.
     run(
@@ -115,7 +120,7 @@ def prepare_mpi(name: str, setup: Setup) -> tuple[Path, Path]:
             *(f"-Wl,-rpath,{prefix}/lib", "-Wl,--allow-shlib-undefined"),
         ]
     )
-    return prefix / "bin/mpiexec", program
+    return [str(program)]
 
 
 def binding(ranks: int) -> str:
@@ -132,8 +137,9 @@ def binding(ranks: int) -> str:
     return "hwthread" if ranks <= len(cpus) else "none"
 
 
-def open_mpi(setup: Setup) -> Contestant:
-    mpiexec, program = prepare_mpi("openmpi", setup)
+def open_mpi(setup: Setup, benchmark: Benchmark) -> Contestant:
+    program = benchmark("openmpi", setup)
+    mpiexec = setup.peer_dir / "openmpi/bin/mpiexec"
     bind_to = binding(setup.ranks)
     settings = {"pml": "ob1", "btl": "sm,self"}
     if setup.link == "tcp":
@@ -153,11 +159,12 @@ def open_mpi(setup: Setup) -> Contestant:
         settings["mpi_yield_when_idle"] = "1"
     for name, value in settings.items():
         command += ["--mca", name, value]
-    return Contestant("openmpi", [*command, str(program)])
+    return Contestant("openmpi", [*command, *program])
 
 
-def mpich(setup: Setup) -> Contestant:
-    mpiexec, program = prepare_mpi("mpich", setup)
+def mpich(setup: Setup, benchmark: Benchmark) -> Contestant:
+    program = benchmark("mpich", setup)
+    mpiexec = setup.peer_dir / "mpich/bin/mpiexec"
     bind_to = binding(setup.ranks)
     environment = {"UCX_TLS": "self,sm"}
     if bind_to == "none":
@@ -173,7 +180,7 @@ def mpich(setup: Setup) -> Contestant:
         "-bind-to",
         bind_to,
     ]
-    return Contestant("mpich", [*command, str(program)], environment)
+    return Contestant("mpich", [*command, *program], environment)
 
 
 def zcoll(setup: Setup, program: Path) -> Contestant:
