@@ -39,6 +39,7 @@ def test_rank_killed_in_backward_is_named():
 def time_out(me):
     me.init()
     groups = [dist.new_group() for _ in range(4)]
+    dist.barrier()
     if me.rank == 0:
         for group in groups[:3]:
             group.set_timeout(MOMENT)
