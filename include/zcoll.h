@@ -115,7 +115,7 @@ typedef struct {
     zcoll_encrypt_t encrypt;
     const char *interface;     /* name or address to advertise; NULL: the one facing the broker */
     int first_port, last_port; /* where to listen for peers; 0: any free ports */
-    double peer_timeout;       /* seconds that a peer may take to accept a link; 0: 10 */
+    double peer_timeout;       /* seconds to accept a link, or for a host to answer; 0: 10 */
 
     /* Sets that exist from the start, with ids 1, 2, ... Every rank gives the same list. */
     const zcoll_set_spec_t *sets;

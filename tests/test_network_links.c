@@ -55,6 +55,18 @@ static void bfloat16_on_the_wire_is_right_on_even_and_uneven_hosts(void **state)
     run_bench(network, "abbc", LEADER, bench);
 }
 
+static void a_host_that_vanishes_is_named(void **state)
+{
+    network_t *network = network_open(state);
+    start_job(network, "ab", LEADER "ZCOLL_PEER_TIMEOUT=2");
+    await_job(network, 2);
+    command_run(network->shell, 0, "ip link set to-b down");
+    command_finish(network->ranks[1], 1);
+    assert_contains(network->ranks[1]->out.text,
+                    "ZCOLL_EPEER: allreduce needs rank 0 (worker on a,");
+    assert_contains(network->ranks[1]->out.text, "its host has been silent");
+}
+
 static long bytes_sent_by_a(network_t *network)
 {
     command_run(network->shell, 0, "ip -json -statistics link show to-a");
@@ -140,6 +152,7 @@ int main(int argc, char **argv)
         return job_rank_main();
     const struct CMUnitTest tests[] = {
         network_test(two_hosts_of_two_ranks_share_memory_within_each),
+        network_test(a_host_that_vanishes_is_named),
         network_test(every_collective_is_right_on_two_hosts_of_two_ranks),
         network_test(every_collective_is_right_on_uneven_hosts_in_any_order),
         network_test(every_op_is_right_without_encryption),

@@ -74,7 +74,11 @@ static bool is_usable(const zcoll_request_t *request)
 
 bool zcoll_request_test(zcoll_request_t *request)
 {
-    return !is_usable(request) || is_done(request);
+    if (!is_usable(request))
+        return true;
+    if (!is_done(request))
+        zcoll_driver_nudge(&request->device->driver);
+    return is_done(request);
 }
 
 zcoll_status_t zcoll_request_wait(zcoll_request_t *request)
@@ -112,6 +116,8 @@ int zcoll_request_fd(zcoll_request_t *request)
     if (bell >= 0 && is_done(request))
         zcoll_bell_ring(bell);
     zcoll_driver_leave(&request->device->driver);
+    if (!is_done(request))
+        zcoll_driver_summon(&request->device->driver);
     return bell;
 }
 

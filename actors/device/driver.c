@@ -9,7 +9,8 @@
 static const double SPIN = 400e-6, YIELD_AFTER = 10e-6;
 static const double ACTOR_SPIN = 30e-6; /* the actor shares its core with the caller's own work */
 static const double TICK_EVERY = 2e-3;  /* while calls keep moving */
-static const double IDLE = 10e-3;       /* after so long without a call, look for failures first */
+static const double PATROL_EVERY = 1e-3;
+static const double IDLE = 10e-3; /* after so long without a call, look for failures first */
 
 enum { SPINS_A_CLOCK = 64 };
 
@@ -141,8 +142,16 @@ void zcoll_driver_leave(zcoll_driver_t *driver)
         zcoll_bell_ring(driver->news.bell);
     }
     pthread_mutex_unlock(&driver->lock);
-    if (orphaned && !atomic_exchange(&driver->actor_summoned, true))
+    if (!orphaned)
+        return;
+    atomic_store_explicit(&driver->left_calls, true, memory_order_relaxed);
+    if (!atomic_exchange(&driver->actor_summoned, true))
         zcoll_bell_ring(driver->actor_bell);
+}
+
+void zcoll_driver_summon(zcoll_driver_t *driver)
+{
+    zcoll_bell_ring(driver->actor_bell);
 }
 
 /* ---- Callers ---- */
@@ -164,6 +173,18 @@ void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, zcoll_args
         zcoll_engine_sweep(driver->engine);
     driver->last_start = now;
     zcoll_engine_start(driver->engine, group, args, deadline, outcome);
+}
+
+void zcoll_driver_nudge(zcoll_driver_t *driver)
+{
+    if (pthread_mutex_trylock(&driver->lock) != 0)
+        return;
+    if (driver->waiters == 0) {
+        read_news(driver);
+        zcoll_engine_progress(driver->engine);
+        atomic_store_explicit(&driver->has_waited, true, memory_order_relaxed);
+    }
+    zcoll_driver_leave(driver);
 }
 
 static bool is_done(const zcoll_outcome_t *outcome)
@@ -270,6 +291,7 @@ static void check_interruption(zcoll_driver_t *driver, zcoll_outcome_t *outcome,
 void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome)
 {
     double next_check = ZCOLL_NEVER;
+    atomic_store_explicit(&driver->has_waited, true, memory_order_relaxed);
     for (bool first = true; !is_done(outcome); first = false) {
         /* The first round only spins, so a quick call never reads the clock. */
         const double until = first && driver->interrupted ? 0 : next_check;
@@ -295,9 +317,15 @@ void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome)
 
 void zcoll_driver_assist(zcoll_driver_t *driver, zcoll_pollset_t *set)
 {
-    driver->actor_summoned = false;
+    /* A caller that keeps starting calls and soon waiting for them would wake the actor each time,
+     * at many times the cost of a call. While that goes on, the actor looks by the clock. */
+    const bool patrols =
+        atomic_exchange(&driver->left_calls, false) & atomic_exchange(&driver->has_waited, false);
+    atomic_exchange(&driver->actor_summoned, patrols);
+    if (patrols)
+        zcoll_pollset_wake_by(set, zcoll_now() + PATROL_EVERY);
     if (pthread_mutex_trylock(&driver->lock) != 0)
-        return; /* the holder summons the actor again if it leaves calls behind */
+        return; /* the holder will see to it that the actor looks again */
     if (driver->waiters == 0) {
         read_news(driver);
         if (zcoll_engine_busy(driver->engine) &&

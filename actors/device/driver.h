@@ -33,7 +33,8 @@ typedef struct {
     zcoll_core_watch_t core;
 
     int actor_bell;
-    atomic_bool actor_summoned;
+    atomic_bool actor_summoned;         /* it will look soon, so nobody need ring */
+    atomic_bool left_calls, has_waited; /* since it last looked */
 
     bool (*interrupted)(void *context);
     void *context;
@@ -56,6 +57,12 @@ void zcoll_driver_leave(zcoll_driver_t *driver);
 void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, zcoll_args_t *args,
                         zcoll_outcome_t *outcome);
 void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome);
+
+/* One pass over the calls, unless someone else is at it. */
+void zcoll_driver_nudge(zcoll_driver_t *driver);
+
+/* Have the actor take up pending calls at once, for a caller that will not wait for them here. */
+void zcoll_driver_summon(zcoll_driver_t *driver);
 
 /* The actor's turn. It never waits for the lock. */
 void zcoll_driver_assist(zcoll_driver_t *driver, zcoll_pollset_t *set);

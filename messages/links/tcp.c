@@ -17,13 +17,16 @@ enum {
     IN_SIZE = 2 * SMALL + 2 * FRONT + ZCOLL_MAX_PAYLOAD,
 };
 
+enum { PROBES_IN_PATIENCE = 5, MAX_PROBES = 127, MAX_PROBE_INTERVAL = 32767 };
+
 static const double CLOSE_PATIENCE = 1; /* seconds for the peer's kernel to confirm our bytes */
 
 typedef struct {
     zcoll_link_t link;
     zcoll_stream_t *stream;
+    double patience;
     bool unsent; /* something was committed since the last successful flush */
-    bool lacked_room;
+    bool lacked_room, silent;
     bool waking_when_sent;
 
     size_t start, end;                /* of the unread bytes in `in` */
@@ -69,7 +72,9 @@ static size_t read_some(tcp_link_t *self, char *bytes, size_t size)
     const char *end = received ? NULL : zcoll_stream_end(self->stream);
     if (end) {
         self->link.closed = true;
-        self->link.damage = *end ? end : NULL;
+        self->link.damage = self->silent ? "its host has been silent for ZCOLL_PEER_TIMEOUT"
+                            : *end       ? end
+                                         : NULL;
     }
     return received;
 }
@@ -180,11 +185,27 @@ static bool flush(zcoll_link_t *link)
     return !self->unsent;
 }
 
+/* TCP_USER_TIMEOUT would also end a connection whose reader is merely late. */
+static bool host_is_silent(const tcp_link_t *self)
+{
+    struct tcp_info info = {0};
+    getsockopt(zcoll_stream_socket(self->stream), IPPROTO_TCP, TCP_INFO, &info,
+               &(socklen_t){sizeof info});
+    return MAX(info.tcpi_retransmits, info.tcpi_probes) >= 2 &&
+           info.tcpi_last_ack_recv > self->patience * 1e3;
+}
+
 static void arm(zcoll_link_t *link, zcoll_pollset_t *set)
 {
     tcp_link_t *self = (tcp_link_t *)link;
     if (link->closed)
         return;
+    if (host_is_silent(self)) {
+        /* What has arrived can still be read; then the stream ends. */
+        self->silent = true;
+        shutdown(zcoll_stream_socket(self->stream), SHUT_RD);
+    }
+    zcoll_pollset_wake_by(set, zcoll_now() + fmax(self->patience / PROBES_IN_PATIENCE, 0.2));
     const bool keeping = zcoll_stream_drain(self->stream) > 0;
     wake_when_sent(self, self->unsent && !keeping);
     zcoll_pollset_add_fd(set, zcoll_stream_socket(self->stream),
@@ -205,7 +226,7 @@ static void destroy(zcoll_link_t *link)
     free(self);
 }
 
-zcoll_link_t *zcoll_tcp_link_new(zcoll_stream_t *stream)
+zcoll_link_t *zcoll_tcp_link_new(zcoll_stream_t *stream, double patience)
 {
     static const zcoll_link_ops_t ops = {reserve, commit, peek,    payload, release,
                                          flush,   arm,    destroy, true};
@@ -216,5 +237,12 @@ zcoll_link_t *zcoll_tcp_link_new(zcoll_stream_t *stream)
     memset(self, 0, offsetof(tcp_link_t, out));
     self->link.ops = &ops;
     self->stream = stream;
+    self->patience = patience;
+    const int socket = zcoll_stream_socket(stream);
+    const int interval = (int)fmin(ceil(patience / PROBES_IN_PATIENCE), MAX_PROBE_INTERVAL);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &interval, sizeof interval);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &interval, sizeof interval);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPCNT, &(int){MAX_PROBES}, sizeof(int));
+    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     return &self->link;
 }

@@ -210,10 +210,10 @@ static greeting_t read_greeting(const zcoll_switchboard_t *self, const zcoll_lin
 static void complete(zcoll_switchboard_t *self, zcoll_line_t *line, const greeting_t *greeting)
 {
     const bool dialed = line->state == ZCOLL_DIALING;
-    zcoll_link_t *link = line->stream ? zcoll_tcp_link_new(line->stream)
-                         : line->peer_bell >= 0
-                             ? zcoll_shm_link_new(line->memory, dialed, line->peer_bell)
-                             : NULL;
+    zcoll_link_t *link =
+        line->stream           ? zcoll_tcp_link_new(line->stream, self->settings.peer_timeout)
+        : line->peer_bell >= 0 ? zcoll_shm_link_new(line->memory, dialed, line->peer_bell)
+                               : NULL;
     if (!link) {
         fail(self, line, "cannot map or allocate the link's memory");
         return;
