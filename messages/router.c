@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <openssl/crypto.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 /* The monitor names a closed connection by its descriptor, which may be in use again by then, and
@@ -12,9 +13,30 @@
  * intervals, and those that can no longer be addressed have gone. */
 static const double FIRST_PING = 0.0005, LAST_PING = 2;
 
+/* ZeroMQ encrypts a whole copy of a record for each client, all at once: 170 MiB for the roster of
+ * 1,024 ranks. So only this much of such a burst is under way at a time. */
+enum { BURST_BUDGET = 2 * 1024 * 1024 };
+static const double BURST_POLL = 0.001, BURST_PATIENCE = 0.1; /* with a client that reads nothing */
+
+typedef struct held_record {
+    struct held_record *prev, *next;
+    zmq_msg_t message;
+} held_record_t;
+
+/* A ping that follows a client's share of a burst. ZeroMQ lets go of it once that is written. */
+typedef struct trailer {
+    struct trailer *prev, *next;
+    atomic_int owners; /* the router and ZeroMQ, either of which may be the last */
+    size_t follows;    /* bytes */
+    double expires;
+    char ping[];
+} trailer_t;
+
 struct zcoll_client {
     UT_hash_handle hh;
     zcoll_client_t *prev, *next; /* among those that have gone */
+    zcoll_client_t *prev_held, *next_held;
+    held_record_t *held; /* its share of a burst, and whatever was sent after that */
     void *state;
     int descriptor;
     bool gone;
@@ -31,10 +53,125 @@ typedef struct closure {
 struct zcoll_router {
     const zcoll_secrets_t *secrets;
     void *socket, *monitor, *gatekeeper;
-    zcoll_client_t *clients, *gone, *reported;
+    zcoll_client_t *clients, *gone, *reported, *held;
     closure_t *closures;
+    trailer_t *trailers;
     zmq_msg_t frames[3];
 };
+
+/* ---- Sending ---- */
+
+/* Takes the message's content, unless the client has gone. */
+static void transmit(zcoll_router_t *self, zcoll_client_t *client, zmq_msg_t *message)
+{
+    if (client->gone)
+        return;
+    if (zmq_send(self->socket, client->id, client->id_size, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0) {
+        zmq_msg_send(message, self->socket, ZMQ_DONTWAIT);
+    } else if (errno == EHOSTUNREACH) {
+        client->gone = true;
+        DL_APPEND(self->gone, client);
+    }
+}
+
+static bool hold(zcoll_router_t *self, zcoll_client_t *client, zmq_msg_t *message)
+{
+    held_record_t *record = malloc(sizeof *record);
+    if (!record)
+        return false;
+    zmq_msg_init(&record->message);
+    zmq_msg_move(&record->message, message);
+    if (!client->held)
+        DL_APPEND2(self->held, client, prev_held, next_held);
+    DL_APPEND(client->held, record);
+    return true;
+}
+
+/* Returns how many bytes were held. */
+static size_t transmit_held(zcoll_router_t *self, zcoll_client_t *client)
+{
+    size_t size = 0;
+    if (client->held)
+        DL_DELETE2(self->held, client, prev_held, next_held);
+    held_record_t *record, *later;
+    DL_FOREACH_SAFE(client->held, record, later) {
+        size += zmq_msg_size(&record->message);
+        transmit(self, client, &record->message);
+        zmq_msg_close(&record->message);
+        free(record);
+    }
+    client->held = NULL;
+    return size;
+}
+
+static void disown_trailer(void *ping, void *trailer)
+{
+    (void)ping;
+    if (atomic_fetch_sub(&((trailer_t *)trailer)->owners, 1) == 1)
+        free(trailer);
+}
+
+static void transmit_trailer(zcoll_router_t *self, zcoll_client_t *client, size_t follows)
+{
+    zcoll_record_t ping = zcoll_record_new("ping");
+    trailer_t *trailer = ping.failed ? NULL : malloc(sizeof *trailer + ping.size);
+    zmq_msg_t message;
+    if (trailer &&
+        zmq_msg_init_data(&message, trailer->ping, ping.size, disown_trailer, trailer) == 0) {
+        atomic_init(&trailer->owners, 2);
+        trailer->follows = follows;
+        trailer->expires = zcoll_now() + BURST_PATIENCE;
+        memcpy(trailer->ping, ping.bytes, ping.size);
+        DL_APPEND(self->trailers, trailer);
+        transmit(self, client, &message);
+        zmq_msg_close(&message);
+    } else {
+        free(trailer);
+    }
+    zcoll_record_free(&ping);
+}
+
+static void continue_bursts(zcoll_router_t *self)
+{
+    size_t under_way = 0;
+    trailer_t *trailer, *later;
+    DL_FOREACH_SAFE(self->trailers, trailer, later) {
+        if (atomic_load(&trailer->owners) == 2 && zcoll_now() < trailer->expires) {
+            under_way += trailer->follows;
+        } else {
+            DL_DELETE(self->trailers, trailer);
+            disown_trailer(NULL, trailer);
+        }
+    }
+    while (self->held && under_way < BURST_BUDGET) {
+        zcoll_client_t *client = self->held;
+        const size_t size = transmit_held(self, client);
+        transmit_trailer(self, client, size);
+        under_way += size;
+    }
+}
+
+void zcoll_router_send(zcoll_router_t *self, zcoll_client_t *const *clients, int count,
+                       const zcoll_record_t *record)
+{
+    zmq_msg_t message, copy;
+    if (record->failed || zmq_msg_init_size(&message, record->size) != 0)
+        return;
+    memcpy(zmq_msg_data(&message), record->bytes, record->size);
+    zmq_msg_init(&copy);
+    const bool burst = count > 1 && record->size * (size_t)count > BURST_BUDGET;
+    for (int i = 0; i < count; i++) {
+        zmq_msg_copy(&copy, &message);
+        if ((burst || clients[i]->held) && hold(self, clients[i], &copy))
+            continue;
+        transmit_held(self, clients[i]); /* without memory, keep at least the order */
+        transmit(self, clients[i], &copy);
+    }
+    zmq_msg_close(&copy);
+    zmq_msg_close(&message);
+}
+
+/* ---- Life cycle ---- */
 
 zcoll_status_t zcoll_router_new(zcoll_router_t **router, void *context,
                                 const zcoll_secrets_t *secrets, zcoll_address_t *address,
@@ -79,6 +216,11 @@ void zcoll_router_destroy(zcoll_router_t *self)
 {
     if (!self)
         return;
+    while (self->held)
+        transmit_held(self, self->held);
+    trailer_t *trailer, *later_trailer;
+    DL_FOREACH_SAFE(self->trailers, trailer, later_trailer)
+        disown_trailer(NULL, trailer);
     zcoll_socket_close(self->socket, self->monitor);
     zcoll_socket_close(self->gatekeeper, NULL);
     zcoll_client_t *client = self->clients;
@@ -106,31 +248,11 @@ void zcoll_router_arm(zcoll_router_t *self, zcoll_pollset_t *set)
         zcoll_pollset_wake_by(set, closure->ping_at);
     if (self->gone)
         zcoll_pollset_wake_by(set, 0);
+    if (self->held)
+        zcoll_pollset_wake_by(set, zcoll_now() + BURST_POLL);
 }
 
-void zcoll_router_send(zcoll_router_t *self, zcoll_client_t *const *clients, int count,
-                       const zcoll_record_t *record)
-{
-    zmq_msg_t message, copy;
-    if (record->failed || zmq_msg_init_size(&message, record->size) != 0)
-        return;
-    memcpy(zmq_msg_data(&message), record->bytes, record->size);
-    zmq_msg_init(&copy);
-    for (int i = 0; i < count; i++) {
-        zcoll_client_t *client = clients[i];
-        if (client->gone)
-            continue;
-        if (zmq_send(self->socket, client->id, client->id_size, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0) {
-            zmq_msg_copy(&copy, &message);
-            zmq_msg_send(&copy, self->socket, ZMQ_DONTWAIT);
-        } else if (errno == EHOSTUNREACH) {
-            client->gone = true;
-            DL_APPEND(self->gone, client);
-        }
-    }
-    zmq_msg_close(&copy);
-    zmq_msg_close(&message);
-}
+/* ---- Receiving ---- */
 
 /* Answer ZeroMQ's questions about new connections (RFC 27). */
 static void keep_gate(zcoll_router_t *self)
@@ -225,6 +347,8 @@ bool zcoll_router_next(zcoll_router_t *self, zcoll_delivery_t *delivery)
 {
     free(self->reported);
     self->reported = NULL;
+    if (self->held)
+        continue_bursts(self);
     if (receive(self, delivery))
         return true;
     keep_gate(self);
@@ -236,6 +360,7 @@ bool zcoll_router_next(zcoll_router_t *self, zcoll_delivery_t *delivery)
     if (receive(self, delivery))
         return true;
     zcoll_client_t *client = self->reported = self->gone;
+    transmit_held(self, client); /* which only frees it now */
     DL_DELETE(self->gone, client);
     HASH_DELETE(hh, self->clients, client);
     *delivery = (zcoll_delivery_t){.client = client, .state = &client->state};
