@@ -7,6 +7,8 @@
 #include "support/bell.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { RECORDS_A_TURN = 1024 };
@@ -37,6 +39,38 @@ static void send_to_clients(void *context, void *const *clients, int count,
     zcoll_router_send(self->router, (zcoll_client_t *const *)clients, count, record);
 }
 
+static bool has_spare_descriptor(const zcoll_broker_t *self)
+{
+    const int spare = fcntl(self->exits.bell, F_DUPFD_CLOEXEC, 0);
+    if (spare >= 0)
+        close(spare);
+    return spare >= 0;
+}
+
+/* Ranks that cannot be accepted hear nothing, so those that took the last descriptors are told. */
+static bool refuse_join_if_full(zcoll_broker_t *self, const zcoll_delivery_t *delivery)
+{
+    if (*delivery->state || has_spare_descriptor(self))
+        return false;
+    zcoll_reader_t record;
+    zcoll_reader_open(&record, zmq_msg_data(delivery->frames), zmq_msg_size(delivery->frames));
+    const bool joins = zcoll_reader_is(&record, "join");
+    zcoll_reader_close(&record);
+    if (!joins)
+        return false;
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    zcoll_cause_t cause;
+    zcoll_cause_set(&cause, ZCOLL_ESYSTEM,
+                    "the broker has used up its %ju descriptors, and needs one for each rank "
+                    "(see ulimit -n where it runs)",
+                    (uintmax_t)limit.rlim_cur);
+    zcoll_record_t refusal = zcoll_record_of_cause("refused", &cause);
+    zcoll_router_send(self->router, &delivery->client, 1, &refusal);
+    zcoll_record_free(&refusal);
+    return true;
+}
+
 static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
 {
     zcoll_broker_t *self = context;
@@ -49,7 +83,7 @@ static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
     for (int i = 0; i < RECORDS_A_TURN && zcoll_router_next(self->router, &delivery); i++) {
         if (delivery.frame_count == 0)
             zcoll_registry_lose(delivery.state);
-        else
+        else if (!refuse_join_if_full(self, &delivery))
             zcoll_registry_receive(self->registry, delivery.client, delivery.state,
                                    zmq_msg_data(delivery.frames), zmq_msg_size(delivery.frames));
     }

@@ -1,5 +1,6 @@
 #include "arguments.h"
 #include "commands.h"
+#include "descriptors.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -41,6 +42,7 @@ int broker_command(int argc, char **argv)
     sigaddset(&stop_signals, SIGTERM);
     sigprocmask(SIG_BLOCK, &stop_signals, NULL);
 
+    raise_descriptor_limit();
     char token[ZCOLL_MAX_TOKEN + 1];
     zcoll_broker_t *broker;
     if (zcoll_token_from_env(token) != ZCOLL_OK ||

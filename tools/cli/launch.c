@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 #include "clock.h"
+#include "descriptors.h"
 #include "launch_keeper.h"
 #include "launch_output.h"
 #include "launch_verdict.h"
@@ -155,15 +156,6 @@ static sigset_t signals_to_pass_on(void)
     if (hangup.sa_handler != SIG_IGN)
         sigaddset(&set, SIGHUP);
     return set;
-}
-
-/* Each rank costs the launcher a few descriptors, and the usual soft limit is only 1,024. */
-static struct rlimit raise_descriptor_limit(void)
-{
-    struct rlimit before;
-    getrlimit(RLIMIT_NOFILE, &before);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){before.rlim_max, before.rlim_max});
-    return before;
 }
 
 int launch_job(const launch_t *launch)

@@ -1,0 +1,16 @@
+/* Each rank costs a broker or a launcher descriptors, and the usual soft limit is only 1,024. */
+#ifndef ZCOLL_CLI_DESCRIPTORS_H
+#define ZCOLL_CLI_DESCRIPTORS_H
+
+#include <sys/resource.h>
+
+/* Returns the limit as it was. */
+static inline struct rlimit raise_descriptor_limit(void)
+{
+    struct rlimit before;
+    getrlimit(RLIMIT_NOFILE, &before);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){before.rlim_max, before.rlim_max});
+    return before;
+}
+
+#endif
