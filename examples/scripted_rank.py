@@ -13,6 +13,7 @@ import socket
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any, NoReturn, TypeAlias
 
 import msgpack
@@ -240,10 +241,9 @@ class Rank:
 
 
 if __name__ == "__main__":
-    me = Rank()
-    numbers = array("d", [me.rank, 1])
-    me.allreduce(numbers)
-    me.broadcast(numbers, root=me.size - 1)
-    me.barrier()
-    print(f"{numbers[1]:g} ranks, whose sum is {numbers[0]:g}")
-    me.close()
+    with closing(Rank()) as me:
+        numbers = array("d", [me.rank, 1])
+        me.allreduce(numbers)
+        me.broadcast(numbers, root=me.size - 1)
+        me.barrier()
+        print(f"{numbers[1]:g} ranks, whose sum is {numbers[0]:g}")
