@@ -14,7 +14,7 @@ typedef struct zcoll_call zcoll_call_t;
 
 typedef struct {
     void *context;
-    /* Asked once a peer. The answer is zcoll_engine_add_link() or zcoll_engine_end_link(). */
+    /* The answer is zcoll_engine_add_link() or zcoll_engine_end_link(). */
     void (*need_link)(void *context, int rank);
     void (*tell_broker)(void *context, zcoll_record_t *record); /* consumes the record */
     void (*warn)(void *context, const char *line);
@@ -60,6 +60,9 @@ void zcoll_engine_fail(zcoll_engine_t *engine, const zcoll_cause_t *cause);
 /* Whether any call, or any message of the engine's own, is still on its way. */
 bool zcoll_engine_busy(const zcoll_engine_t *engine);
 
+/* Whether all that was sent has left this rank. */
+bool zcoll_engine_flushed(const zcoll_engine_t *engine);
+
 /* Whether this rank shares cores with others, and so should yield where it would spin. */
 bool zcoll_engine_crowded(const zcoll_engine_t *engine);
 
@@ -79,6 +82,8 @@ bool zcoll_engine_arm(zcoll_engine_t *engine, zcoll_pollset_t *set);
 /* ---- News ---- */
 
 void zcoll_engine_set_roster(zcoll_engine_t *engine, const zcoll_roster_t *roster);
+
+/* Adding a link a second time opens it again, for a peer that has answered after all. */
 void zcoll_engine_add_link(zcoll_engine_t *engine, int rank, zcoll_link_t *link);
 
 /* Nothing more will come from this rank. `why` says why no link could be made, or is NULL. */

@@ -20,7 +20,7 @@ typedef struct {
     int *seated;  /* the member in each seat */
     int *seat_of; /* each member's seat */
     zcoll_runs_t tasks, nodes;
-    bool basic, crowded;
+    bool basic;
     size_t chunk_size; /* bytes that one step handles */
 } zcoll_layout_t;
 

@@ -34,6 +34,7 @@ typedef struct {
     const zcoll_args_t *args;
     const zcoll_layout_t *layout;
     size_t window;
+    bool meets_first; /* begin with a barrier, because ranks may have drifted too far apart */
 
     /* Left by the algorithm. */
     zcoll_step_t *steps;

@@ -362,7 +362,8 @@ ZCOLL_API const char *zcoll_broker_address(const zcoll_broker_t *broker);
 ZCOLL_API const char *zcoll_broker_token(const zcoll_broker_t *broker);
 
 /* For launchers: a rank's process has ended and will not come back, so nobody should wait for it
- * to join. `how` completes "rank 3 ...", as in "exited with status 7". A NULL job is "default". */
+ * to join. `how` completes "rank 3 ...", as in "exited with status 7". A NULL job is "default".
+ * The broker remembers this for good, so give each run a job name of its own. */
 ZCOLL_API zcoll_status_t zcoll_broker_report_exit(zcoll_broker_t *broker, const char *job, int rank,
                                                   const char *how);
 

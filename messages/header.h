@@ -31,6 +31,11 @@ typedef struct {
 
 void zcoll_header_pack(zcoll_packed_header_t *packed, const zcoll_header_t *header);
 
+static inline zcoll_kind_t zcoll_packed_kind(const zcoll_packed_header_t *packed)
+{
+    return (zcoll_kind_t)packed->bytes[1];
+}
+
 /* False for anything malformed. The zone is working space. */
 bool zcoll_header_unpack(zcoll_header_t *header, msgpack_zone *zone, const void *bytes,
                          size_t size);

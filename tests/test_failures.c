@@ -2,6 +2,7 @@
 #include "tests/support/job.h"
 #include "tests/support/trial.h"
 
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -30,18 +31,26 @@ static zcoll_status_t timed_call(rank_t *self, double timeout)
                : zcoll_allreduce(self->world, input, output, 4, ZCOLL_I32, ZCOLL_SUM, &options);
 }
 
+/* Returns once the broker has heard all that this rank said, and the other way round. */
+static void hear_from_the_broker(rank_t *self)
+{
+    zcoll_set_t *alone;
+    expect_ok(zcoll_set_new(&alone, self->device, &(zcoll_set_spec_t){&self->rank, 1, NULL}));
+    expect_ok(zcoll_set_add(alone, NULL));
+    zcoll_set_destroy(&alone);
+}
+
 static void time_out_then_come_late(rank_t *self)
 {
     const timeout_case_t *which = self->job->argument;
+    /* On a busy machine, only an open shm or tcp link is sure to have the news at once. */
+    const bool needs_broker = !which->formed || self->job->link == ZCOLL_LINK_ZMQ;
     if (self->rank == 0 || !which->joins_late)
         rank_start(self);
     if (which->formed)
         expect_ok(timed_call(self, 100));
     if (self->rank == 0) {
-        /* Adding a set shows that the broker is there to be asked. */
-        zcoll_set_t *alone;
-        expect_ok(zcoll_set_new(&alone, self->device, &(zcoll_set_spec_t){(int[]){0}, 1, NULL}));
-        expect_ok(zcoll_set_add(alone, NULL));
+        hear_from_the_broker(self);
         const double start = zcoll_now();
         expect_error(timed_call(self, 0.15), ZCOLL_ETIMEDOUT,
                      which->formed ? execution : resolution, "after 0.15 s");
@@ -51,11 +60,15 @@ static void time_out_then_come_late(rank_t *self)
         else
             expect(!strstr(zcoll_last_error(), execution));
         expect_error(timed_call(self, 0), ZCOLL_ETIMEDOUT, execution);
+        if (needs_broker)
+            hear_from_the_broker(self);
         job_signal(0);
     } else {
         job_await(0);
         if (which->joins_late)
             rank_start(self);
+        else if (needs_broker)
+            hear_from_the_broker(self);
         expect_error(timed_call(self, which->late_timeout), ZCOLL_ETIMEDOUT, execution,
                      "rank 0's all");
     }
@@ -176,6 +189,60 @@ static void test_a_formed_set_runs_on_without_the_broker(void **state)
     job_run_on_each_link((job_t){.size = 4, .devices = 2}, lose_the_broker_early);
 }
 
+/* Returns once every thread of the process has stopped. */
+static void freeze(pid_t process)
+{
+    char pattern[64], line[512];
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/stat", process);
+    expect(kill(process, SIGSTOP) == 0);
+    glob_t threads;
+    expect(glob(pattern, 0, NULL, &threads) == 0);
+    for (size_t i = 0; i < threads.gl_pathc; sched_yield()) {
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        expect(file && fgets(line, sizeof line, file));
+        fclose(file);
+        i += strstr(line, ") T ") != NULL;
+    }
+    globfree(&threads);
+}
+
+static void freeze_before_the_first_link(rank_t *self)
+{
+    pid_t *frozen = job_shared();
+    const zcoll_set_spec_t spare = {(int[]){0, 1}, 2, "spare"}, alone = {&self->rank, 1, NULL};
+    self->config.sets = &spare;
+    self->config.set_count = 1;
+    if (self->rank == 0)
+        self->config.peer_timeout = 0.2;
+    rank_start(self);
+    zcoll_set_t *own;
+    expect_ok(zcoll_set_new(&own, self->device, &alone));
+    expect_ok(zcoll_set_add(own, NULL));
+    expect_set_works(own);
+    if (self->rank == 1)
+        *frozen = getpid();
+    job_meet();
+    if (self->rank == 0) {
+        freeze(*frozen);
+        expect_error(zcoll_send(self->world, NULL, 0, ZCOLL_U8, 1, 0, NULL), ZCOLL_EPEER,
+                     "rank 1 (", "ZCOLL_PEER_TIMEOUT");
+        kill(*frozen, SIGCONT);
+    }
+    job_meet();
+    /* Rank 1 begins, because only its patience suits a busy machine. */
+    zcoll_set_t *set = zcoll_initial_set(self->device, 1);
+    if (self->rank == 1)
+        expect_ok(zcoll_send(set, NULL, 0, ZCOLL_U8, 0, 0, NULL));
+    job_meet();
+    expect_set_works(set);
+}
+
+static void test_a_rank_that_missed_its_first_link_can_be_reached_later(void **state)
+{
+    (void)state;
+    job_run_on_each_link((job_t){.size = 2, .by_hand = true}, freeze_before_the_first_link);
+}
+
 /* ---- Mismatches ---- */
 
 typedef struct {
@@ -259,6 +326,7 @@ int main(void)
         cmocka_unit_test(test_a_tiny_timeout_counts_even_behind_another_call),
         cmocka_unit_test(test_every_survivor_names_the_culprit),
         cmocka_unit_test(test_a_formed_set_runs_on_without_the_broker),
+        cmocka_unit_test(test_a_rank_that_missed_its_first_link_can_be_reached_later),
         cmocka_unit_test(test_mismatches_name_ranks_and_values),
         cmocka_unit_test(test_lists_must_agree_too),
     };

@@ -178,8 +178,20 @@ static void test_what_a_root_sent_survives_its_abrupt_exit(void **state)
     job_run_on_each_link((job_t){.size = 3}, broadcast_and_go);
 }
 
+static rank_t *exiting;
+
+static void clean_up_too_late(void)
+{
+    expect_error(zcoll_barrier(exiting->world, NULL), ZCOLL_EINVAL, "exiting");
+    zcoll_device_destroy(&exiting->device);
+}
+
 static void exit_without_destroying(rank_t *self)
 {
+    exiting = self;
+    if (self->rank == 0)
+        expect(atexit(clean_up_too_late) == 0);
+    rank_start(self);
     expect_set_works(self->world);
     if (self->rank == 0)
         expect_error(zcoll_barrier(self->world, NULL), ZCOLL_EPEER, "rank 1 (", "left the job");
@@ -194,7 +206,7 @@ static void test_exiting_with_a_live_device_is_leaving_and_makes_no_noise(void *
     fflush(NULL);
     const int saved = dup(STDOUT_FILENO);
     dup2(fileno(noise), STDOUT_FILENO);
-    job_run_on_each_link((job_t){.size = 2}, exit_without_destroying);
+    job_run_on_each_link((job_t){.size = 2, .by_hand = true}, exit_without_destroying);
     dup2(saved, STDOUT_FILENO);
     close(saved);
     assert_int_equal(lseek(fileno(noise), 0, SEEK_END), 0);
@@ -224,6 +236,30 @@ static void test_a_rank_holds_under_32_mib_beyond_the_callers_buffers(void **sta
     (void)state;
     skip_if_sanitized();
     job_run_on_each_link((job_t){.size = 8, .by_hand = true}, move_large_tensors);
+}
+
+static void fall_behind_a_root(rank_t *self)
+{
+    enum { CALLS = 100 };
+    static char data[ZCOLL_MIB];
+    zcoll_set_t *side;
+    expect_ok(zcoll_set_new(&side, self->device, &(zcoll_set_spec_t){(int[]){0, 1}, 2, NULL}));
+    expect_ok(zcoll_set_add(side, NULL));
+    const long before = status_kib("VmHWM:");
+    /* While it waits here, rank 1 takes in whatever comes. */
+    if (self->rank == 1)
+        expect_error(zcoll_barrier(side, &(zcoll_options_t){.timeout = 0.5}), ZCOLL_ETIMEDOUT,
+                     "rank 0");
+    for (int call = 0; call < CALLS; call++)
+        expect_ok(zcoll_broadcast(self->world, data, sizeof data, ZCOLL_U8, 0, NULL));
+    expect(status_kib("VmHWM:") - before < 32 * 1024);
+}
+
+static void test_a_late_rank_is_not_buried_in_broadcasts(void **state)
+{
+    (void)state;
+    skip_if_sanitized();
+    job_run_on_each_link((job_t){.size = 3}, fall_behind_a_root);
 }
 
 static double processor_seconds(void)
@@ -261,6 +297,7 @@ int main(void)
         cmocka_unit_test(test_what_a_root_sent_survives_its_abrupt_exit),
         cmocka_unit_test(test_exiting_with_a_live_device_is_leaving_and_makes_no_noise),
         cmocka_unit_test(test_a_rank_holds_under_32_mib_beyond_the_callers_buffers),
+        cmocka_unit_test(test_a_late_rank_is_not_buried_in_broadcasts),
         cmocka_unit_test(test_a_waiting_rank_sleeps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

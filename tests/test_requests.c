@@ -172,6 +172,27 @@ static void test_receiving_from_any_rank(void **state)
     job_run(&(job_t){.size = 4, .mixed_links = true}, send_to_rank_0);
 }
 
+static void post_any_then_one(rank_t *self)
+{
+    int values[3] = {0};
+    zcoll_request_t *requests[3];
+    for (int i = 0; i < 3 && self->rank == 0; i++)
+        expect_ok(zcoll_recv(self->world, &values[i], 1, ZCOLL_I32, i == 1 ? 1 : ZCOLL_ANY_RANK, 7,
+                             NULL, &(zcoll_options_t){.request = &requests[i]}));
+    job_meet();
+    for (int i = 0; i < 3; i++) {
+        expect_ok(self->rank ? zcoll_send(self->world, &(int){10 + i}, 1, ZCOLL_I32, 0, 7, NULL)
+                             : zcoll_request_wait(requests[i]));
+        expect(self->rank || values[i] == 10 + i);
+    }
+}
+
+static void test_receives_match_in_the_order_they_were_posted(void **state)
+{
+    (void)state;
+    job_run(&(job_t){.size = 2}, post_any_then_one);
+}
+
 static void receive_too_little(rank_t *self)
 {
     int values[4] = {1, 2, 3, 4};
@@ -196,6 +217,7 @@ int main(void)
         cmocka_unit_test(test_cancelling_fails_the_set_unless_nothing_matched),
         cmocka_unit_test(test_tags_match_and_keep_their_order),
         cmocka_unit_test(test_receiving_from_any_rank),
+        cmocka_unit_test(test_receives_match_in_the_order_they_were_posted),
         cmocka_unit_test(test_a_receive_must_expect_what_was_sent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

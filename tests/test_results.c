@@ -115,7 +115,7 @@ static void add_truths(rank_t *self)
 {
     uint8_t *truths = buffer_for_longest();
     for (size_t l = 0; l < ZCOLL_COUNT(lengths); l++) {
-        memset(truths, 1, lengths[l]);
+        memset(truths, self->size == 1 ? 2 : 1, lengths[l]);
         expect_ok(
             zcoll_allreduce(self->world, truths, truths, lengths[l], ZCOLL_BOOL, ZCOLL_SUM, NULL));
         for (size_t i = 0; i < lengths[l]; i++)
@@ -130,6 +130,7 @@ static void test_bool_stays_0_or_1(void **state)
 {
     (void)state;
     job_run_on_each_link((job_t){.size = 2}, add_truths);
+    job_run(&(job_t){.size = 1}, add_truths);
 }
 
 static void add_cancelling_floats(rank_t *self)

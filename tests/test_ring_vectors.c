@@ -28,26 +28,27 @@ static void commit(zcoll_link_t *link, const zcoll_packed_header_t *header, cons
                    size_t size)
 {
     count_transfer();
-    real_ops->commit(link, header, payload, size);
+    atomic_load(&real_ops)->commit(link, header, payload, size);
 }
 
 static void release(zcoll_link_t *link)
 {
     count_transfer();
-    real_ops->release(link);
+    atomic_load(&real_ops)->release(link);
 }
 
-zcoll_link_t *__real_zcoll_shm_link_new(int memory, bool dialed, int peer_bell);
-zcoll_link_t *__wrap_zcoll_shm_link_new(int memory, bool dialed, int peer_bell);
+zcoll_link_t *__real_zcoll_shm_link_new(int memory, bool dialed);
+zcoll_link_t *__wrap_zcoll_shm_link_new(int memory, bool dialed);
 
-zcoll_link_t *__wrap_zcoll_shm_link_new(int memory, bool dialed, int peer_bell)
+zcoll_link_t *__wrap_zcoll_shm_link_new(int memory, bool dialed)
 {
     static zcoll_link_ops_t counting[256];
     static atomic_size_t used;
-    zcoll_link_t *link = __real_zcoll_shm_link_new(memory, dialed, peer_bell);
+    zcoll_link_t *link = __real_zcoll_shm_link_new(memory, dialed);
     if (link && fail_after) {
         zcoll_link_ops_t *ops = &counting[used++];
-        *ops = *(real_ops = link->ops);
+        *ops = *link->ops;
+        real_ops = link->ops;
         ops->commit = commit;
         ops->release = release;
         link->ops = ops;

@@ -84,6 +84,23 @@ static void test_queries_ids_and_duplicates(void **state)
     job_run(&(job_t){.size = 4}, query_add_and_remove);
 }
 
+static void keep_a_handle_from_outside(rank_t *self)
+{
+    zcoll_set_t *first = add_set(self, RANKS(0), NULL);
+    job_meet();
+    if (self->rank == 0)
+        expect_ok(zcoll_set_remove(first));
+    job_meet();
+    expect(zcoll_set_id(add_set(self, RANKS(0), "second")) == 2);
+    job_meet();
+}
+
+static void test_an_id_is_not_reused_while_anyone_holds_it(void **state)
+{
+    (void)state;
+    job_run(&(job_t){.size = 2}, keep_a_handle_from_outside);
+}
+
 static void give_sets_at_the_start(rank_t *self)
 {
     const bool disagree = self->job->argument && self->rank == 1;
@@ -245,6 +262,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_queries_ids_and_duplicates),
+        cmocka_unit_test(test_an_id_is_not_reused_while_anyone_holds_it),
         cmocka_unit_test(test_sets_given_at_the_start),
         cmocka_unit_test(test_ranks_that_disagree_on_those_do_not_form),
         cmocka_unit_test(test_members_alone_make_overlapping_sets),

@@ -90,6 +90,32 @@ static void test_random_calls_give_the_reference_results(void **state)
     }
 }
 
+static void test_a_long_run_of_rooted_calls_meets_now_and_then(void **state)
+{
+    (void)state;
+    enum { SIZE = 5, CALLS = 300 };
+    static const zcoll_collective_t rooted[] = {ZCOLL_BROADCAST, ZCOLL_REDUCE,  ZCOLL_GATHER,
+                                                ZCOLL_GATHERV,   ZCOLL_SCATTER, ZCOLL_SCATTERV};
+    static simulated_call_t calls[CALLS][SIZE];
+    for (uint64_t seed = 0; seed < ZCOLL_COUNT(rooted); seed++) {
+        simulator_t *simulator = simulator_new(&(simulation_t){.seed = seed, .size = SIZE});
+        const trial_spec_t spec = {
+            .seed = seed, .collective = rooted[seed], .type = ZCOLL_I64, .count = 1500};
+        for (int i = 0; i < CALLS * SIZE; i++)
+            if (i % SIZE != 2)
+                simulator_start(simulator, i % SIZE, &spec, &calls[i / SIZE][i % SIZE]);
+        simulator_run(simulator, NO_TIME);
+        for (int rank = 0; rank < SIZE; rank++)
+            assert_true(rank == 2 || !calls[CALLS - 1][rank].outcome.done);
+        for (int call = 0; call < CALLS; call++)
+            simulator_start(simulator, 2, &spec, &calls[call][2]);
+        simulator_run(simulator, NO_TIME);
+        for (int i = 0; i < CALLS * SIZE; i++)
+            assert_right(&calls[i / SIZE][i % SIZE], seed);
+        simulator_destroy(simulator);
+    }
+}
+
 static void test_1024_ranks_hold_few_links(void **state)
 {
     (void)state;
@@ -108,9 +134,13 @@ static void test_1024_ranks_hold_few_links(void **state)
             for (int rank = 0; rank < SIZE; rank++)
                 assert_right(&calls[rank], 0);
         }
-        /* Large enough for the ring. Its reference takes long, so the others are compared to one.
+        /* A larger one, also as a flat ring. Its reference takes long, so it is worked out once.
          */
-        start_everywhere(simulator, SIZE, &(trial_spec_t){.type = ZCOLL_I64, .count = 4200}, calls);
+        start_everywhere(simulator, SIZE,
+                         &(trial_spec_t){.type = ZCOLL_I64,
+                                         .count = 4200,
+                                         .options.hint = nodes == SIZE ? ZCOLL_HINT_RING : 0},
+                         calls);
         simulator_run(simulator, NO_TIME);
         for (int rank = 1; rank < SIZE; rank++) {
             assert_true(calls[rank].outcome.done);
@@ -318,6 +348,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_random_calls_give_the_reference_results),
+        cmocka_unit_test(test_a_long_run_of_rooted_calls_meets_now_and_then),
         cmocka_unit_test(test_1024_ranks_hold_few_links),
         cmocka_unit_test(test_a_large_allreduce_crosses_the_network_once_for_each_node),
         cmocka_unit_test(test_an_injected_failure_reaches_every_rank_with_its_cause),

@@ -191,7 +191,10 @@ void zcoll_device_destroy(zcoll_device_t **device)
 
 zcoll_status_t zcoll_check_process(const zcoll_device_t *device)
 {
-    if (device->fork_depth == zcoll_fork_depth())
-        return ZCOLL_OK;
-    return zcoll_fail(ZCOLL_EINVAL, "the device was made before a fork, and belongs to the parent");
+    if (device->fork_depth != zcoll_fork_depth())
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "the device was made before a fork, and belongs to the parent");
+    if (atomic_load_explicit(&device->has_left, memory_order_relaxed))
+        return zcoll_fail(ZCOLL_EINVAL, "the process is exiting, and its device has left the job");
+    return ZCOLL_OK;
 }

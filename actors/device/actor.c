@@ -117,6 +117,7 @@ bool zcoll_device_turn(void *device, zcoll_pollset_t *set, bool stopping)
     /* An errand may have ended in news, and a caller that is just leaving may have missed some. */
     if (zcoll_mailbox_has_mail(&self->driver.news))
         zcoll_pollset_wake_by(set, zcoll_now() + 1e-3);
+    self->has_left = stopping;
     if (stopping && zcoll_uplink_leave(self->uplink))
         return false;
     zcoll_pollset_add_fd(set, self->errands.bell, ZMQ_POLLIN);

@@ -31,6 +31,7 @@ struct zcoll_request {
 struct zcoll_device {
     zcoll_driver_t driver;
     unsigned fork_depth;
+    atomic_bool has_left;
     int rank, size;
 
     /* Under the driver's lock. */
@@ -78,5 +79,5 @@ void zcoll_requests_free_all(zcoll_device_t *device);
 zcoll_status_t zcoll_call(zcoll_set_t *set, const zcoll_order_t *order,
                           const zcoll_options_t *options);
 
-/* Fails in a forked child, where the device's threads and sockets are gone. */
+/* Fails in a forked child or an exiting process, where the device's actor is gone. */
 zcoll_status_t zcoll_check_process(const zcoll_device_t *device);

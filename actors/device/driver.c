@@ -9,7 +9,7 @@
 static const double SPIN = 400e-6, YIELD_AFTER = 10e-6;
 static const double ACTOR_SPIN = 30e-6; /* the actor shares its core with the caller's own work */
 static const double TICK_EVERY = 2e-3;  /* while calls keep moving */
-static const double PATROL_EVERY = 1e-3;
+static const double PATROL_EVERY = 1e-3, DELIVERY_PATIENCE = 10e-3;
 static const double IDLE = 10e-3; /* after so long without a call, look for failures first */
 
 enum { SPINS_A_CLOCK = 64 };
@@ -171,6 +171,11 @@ void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, zcoll_args
     const double now = coarse_now();
     if (now > driver->last_start + IDLE)
         zcoll_engine_sweep(driver->engine);
+    /* A run of quick calls must not keep those in the background from their work or deadlines. */
+    if (now != driver->last_start && zcoll_engine_busy(driver->engine)) {
+        zcoll_engine_progress(driver->engine);
+        zcoll_engine_tick(driver->engine, zcoll_now());
+    }
     driver->last_start = now;
     zcoll_engine_start(driver->engine, group, args, deadline, outcome);
 }
@@ -208,7 +213,8 @@ static bool run_a_while(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, 
     const bool crowded = !outcome || zcoll_engine_crowded(driver->engine);
     double began = 0, idle_since = 0;
     for (unsigned spins = 1; !is_done(outcome); spins++) {
-        const bool moved = read_news(driver) | zcoll_engine_progress(driver->engine);
+        const bool heard = read_news(driver);
+        const bool moved = zcoll_engine_progress(driver->engine) || heard;
         if (is_done(outcome) || (!outcome && !zcoll_engine_busy(driver->engine)))
             break;
         if (moved) {
@@ -288,6 +294,19 @@ static void check_interruption(zcoll_driver_t *driver, zcoll_outcome_t *outcome,
         zcoll_engine_cancel(driver->engine, outcome, "was interrupted in");
 }
 
+/* Peers hold this call's first chunks. One that comes right after the timeout must find the news of
+ * it too, or it would finish on them. */
+static void deliver_timeout(zcoll_driver_t *driver)
+{
+    const double give_up = zcoll_now() + DELIVERY_PATIENCE;
+    while (!zcoll_engine_flushed(driver->engine) && zcoll_now() < give_up) {
+        let_others_in(driver);
+        sched_yield();
+        read_news(driver);
+        zcoll_engine_progress(driver->engine);
+    }
+}
+
 void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome)
 {
     double next_check = ZCOLL_NEVER;
@@ -310,6 +329,8 @@ void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome)
         driver->waiters--;
         if (driver->interrupted && !is_done(outcome))
             check_interruption(driver, outcome, &next_check);
+        if (is_done(outcome) && outcome->cause.status == ZCOLL_ETIMEDOUT)
+            deliver_timeout(driver);
     }
 }
 
@@ -319,8 +340,8 @@ void zcoll_driver_assist(zcoll_driver_t *driver, zcoll_pollset_t *set)
 {
     /* A caller that keeps starting calls and soon waiting for them would wake the actor each time,
      * at many times the cost of a call. While that goes on, the actor looks by the clock. */
-    const bool patrols =
-        atomic_exchange(&driver->left_calls, false) & atomic_exchange(&driver->has_waited, false);
+    const bool left_calls = atomic_exchange(&driver->left_calls, false);
+    const bool patrols = atomic_exchange(&driver->has_waited, false) && left_calls;
     atomic_exchange(&driver->actor_summoned, patrols);
     if (patrols)
         zcoll_pollset_wake_by(set, zcoll_now() + PATROL_EVERY);

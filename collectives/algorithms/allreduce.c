@@ -7,7 +7,7 @@ enum {
     SMALL_BETWEEN_NODES = 32 * 1024,
 
     MAX_NODE_WINDOW = 4 * 1024 * 1024, /* the partial results that a node's head holds */
-    MIN_PIECE = 1024,
+    MIN_PIECE = 4096,
 };
 
 static zcoll_vector_t window_vector(zcoll_schedule_t *schedule, size_t length)
@@ -107,6 +107,18 @@ static void write_exchange(zcoll_schedule_t *schedule, const zcoll_vector_t *vec
     zcoll_fold(schedule, vector);
 }
 
+/* A ring takes two rounds for each node, and doubling sends the whole vector in each of its few.
+ * A round costs about as much as SMALL_BETWEEN_NODES bytes do. */
+static bool doubling_beats_a_ring(const zcoll_schedule_t *schedule, size_t bytes)
+{
+    const size_t nodes = (size_t)schedule->layout->nodes.count;
+    const size_t rounds = 64 - (size_t)__builtin_clzll(nodes);
+    if (nodes == 1)
+        return bytes <= SMALL_ON_ONE_NODE;
+    return bytes <= SMALL_BETWEEN_NODES || (nodes >= ZCOLL_FEW_RANKS && !narrows(schedule) &&
+                                            bytes <= SMALL_BETWEEN_NODES * nodes / rounds);
+}
+
 void zcoll_write_allreduce(zcoll_schedule_t *schedule)
 {
     const zcoll_args_t *args = schedule->args;
@@ -115,7 +127,7 @@ void zcoll_write_allreduce(zcoll_schedule_t *schedule)
     const int size = layout->size, nodes = layout->nodes.count;
     const size_t bytes = args->count * args->element_size;
     const bool plain = layout->basic || flags & ZCOLL_FLAG_RING;
-    const bool small = !plain && bytes <= (nodes > 1 ? SMALL_BETWEEN_NODES : SMALL_ON_ONE_NODE);
+    const bool small = !plain && doubling_beats_a_ring(schedule, bytes);
     const bool few = size == 2 || (nodes == 1 && size <= ZCOLL_FEW_RANKS);
     const zcoll_vector_t whole = {input_at(schedule, 0), output_at(schedule, 0), args->count};
 
@@ -127,7 +139,9 @@ void zcoll_write_allreduce(zcoll_schedule_t *schedule)
         write_by_node(schedule, small);
     } else if (small) {
         const zcoll_team_t all = zcoll_team_of_all(layout);
-        zcoll_doubling_allreduce(schedule, &all, &whole);
+        const zcoll_vector_t vector =
+            window_vector(schedule, chunk_count(schedule, accumulator_type(schedule)));
+        zcoll_doubling_allreduce(schedule, &all, &vector);
     } else {
         write_subdivided_rings(schedule);
     }

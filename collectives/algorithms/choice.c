@@ -101,5 +101,10 @@ void zcoll_schedule_write(zcoll_schedule_t *schedule)
     };
     schedule->step_count = schedule->scratch_size = 0;
     schedule->more = schedule->failed = false;
+    if (schedule->meets_first && schedule->window == 0 && !schedule->layout->basic) {
+        const zcoll_team_t all = zcoll_team_of_all(schedule->layout);
+        const zcoll_operand_t nothing = only_sent(schedule->args->type);
+        zcoll_doubling_allreduce(schedule, &all, &(zcoll_vector_t){nothing, nothing, 0});
+    }
     writers[schedule->args->signature.collective](schedule);
 }

@@ -18,7 +18,8 @@ void zcoll_fold(zcoll_schedule_t *schedule, const zcoll_vector_t *vector)
     const int self = schedule->layout->self, size = schedule->layout->size;
     const zcoll_type_t type = vector->own.type;
     if (size == 1)
-        add_copy(schedule, vector->own, vector->result, vector->count);
+        add_combine(schedule, vector->own, only_sent(type), vector->result, ZCOLL_NOBODY,
+                    vector->count, true);
     const zcoll_operand_t partial =
         size > 2 ? new_scratch(schedule, accumulator_type(schedule), vector->count)
                  : vector->result;

@@ -74,9 +74,12 @@ void zcoll_match_wildcard(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_qu
     if (queue->id.kind != ZCOLL_RECEIVES || queue->calls || !queue->parcels)
         return;
     zcoll_call_t *call;
-    LL_SEARCH_SCALAR2(group->wildcards, call, args.key, queue->id.key, next_queued);
-    const int member = call ? zcoll_position_of(&group->members, queue->id.rank) : -1;
-    if (member < 0)
+    const int member = group->wildcards ? zcoll_position_of(&group->members, queue->id.rank) : -1;
+    DL_FOREACH2(group->wildcards, call, next_queued) {
+        if (call->args.key == queue->id.key && (call->args.peer < 0 || call->args.peer == member))
+            break;
+    }
+    if (!call || member < 0)
         return;
     DL_DELETE2(group->wildcards, call, prev_queued, next_queued);
     call->args.peer = member;
@@ -110,12 +113,38 @@ static zcoll_queue_t *queue_for(zcoll_engine_t *engine, zcoll_group_t *group,
     if (!group->ledgers &&
         !(group->ledgers = calloc((size_t)group->members.size, sizeof *group->ledgers)))
         zcoll_group_out_of_memory(engine, group);
-    if (args->peer < 0)
+    /* A receive from one rank must not overtake an earlier one from any. */
+    const zcoll_call_t *earlier = NULL;
+    if (collective == ZCOLL_RECV)
+        LL_SEARCH_SCALAR2(group->wildcards, earlier, args.key, args->key, next_queued);
+    if (args->peer < 0 || earlier)
         return NULL;
     return zcoll_queue_for(
         engine, group,
         (zcoll_queue_id_t){args->key, collective == ZCOLL_SEND ? ZCOLL_SENDS : ZCOLL_RECEIVES,
                            group->members.ranks[args->peer]});
+}
+
+/* A rooted call does not wait for every rank, so a series of them could bury a late one in data
+ * that it must set aside. Every rank keeps the same account, and so they agree when to meet. */
+static bool must_meet(zcoll_queue_t *queue, const zcoll_args_t *args, int set_size)
+{
+    const zcoll_collective_t collective = args->signature.collective;
+    const zcoll_traits_t *traits = &zcoll_traits[collective];
+    if (!traits->rooted || set_size <= 2) {
+        queue->drift = 0;
+        return false;
+    }
+    const size_t size =
+        traits->pairwise_counts ? ZCOLL_EAGER_SIZE : args->count * args->element_size;
+    const bool converges =
+        collective == ZCOLL_REDUCE || collective == ZCOLL_GATHER || collective == ZCOLL_GATHERV;
+    queue->drift +=
+        (ZCOLL_CALL_DRIFT + MIN(size, ZCOLL_MAX_DRIFT)) * (converges ? (size_t)set_size : 1);
+    if (queue->drift < ZCOLL_MAX_DRIFT)
+        return false;
+    queue->drift = 0;
+    return true;
 }
 
 static void conclude(zcoll_outcome_t *outcome, const zcoll_cause_t *cause, bool came_late)
@@ -170,6 +199,7 @@ void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args
                              : queue->next_sequence++;
         zcoll_call_pack_header(call, args->signature.count);
     }
+    call->schedule.meets_first = queue && must_meet(queue, args, group->members.size);
     if (queue)
         join_queue(engine, call, queue);
     else

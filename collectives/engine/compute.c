@@ -4,7 +4,9 @@
 
 static bool is_plain_copy(const zcoll_step_t *step)
 {
-    return step->right.place == ZCOLL_NOWHERE && step->left.type == step->out.type;
+    /* Even a reduction over one rank makes a BOOL 0 or 1. */
+    return step->right.place == ZCOLL_NOWHERE && step->left.type == step->out.type &&
+           !(step->finishes && step->out.type == ZCOLL_BOOL);
 }
 
 static bool is_grouped(const zcoll_call_t *call)
@@ -75,10 +77,10 @@ static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *
                                .out_type = step->out.type,
                                .op = args->signature.op,
                                .divisor = divides ? call->group->members.size : 0};
-    if (args->type == ZCOLL_STRUCT)
-        run_reducer(&args->extras->reducer, &pass);
-    else
+    if (args->type != ZCOLL_STRUCT)
         zcoll_kernel_run(&pass);
+    else if (left && right && pass.out)
+        run_reducer(&args->extras->reducer, &pass);
 }
 
 /* ---- Grouped calls: the input and output are the tensors, one after another ---- */

@@ -51,6 +51,11 @@ bool zcoll_engine_busy(const zcoll_engine_t *engine)
     return engine->pending || engine->with_notes;
 }
 
+bool zcoll_engine_flushed(const zcoll_engine_t *engine)
+{
+    return !engine->with_notes && !engine->unflushed;
+}
+
 bool zcoll_engine_crowded(const zcoll_engine_t *engine)
 {
     return !engine->roster || engine->roster->members[engine->rank].crowded;

@@ -215,8 +215,8 @@ static bool next_window(zcoll_engine_t *engine, zcoll_call_t *call)
 static void finish_once_flushed(zcoll_engine_t *engine, zcoll_call_t *call)
 {
     zcoll_flush_links(engine);
-    for (zcoll_flow_t *flow = call->used_flows; flow && engine->unflushed; flow = flow->next)
-        if (flow->has_sent && flow->peer->unflushed) {
+    for (zcoll_flow_t *flow = call->used_flows; flow; flow = flow->next)
+        if (flow->has_sent && (flow->peer->unflushed || zcoll_peer_is_cut_off(flow->peer))) {
             wait_for(call, flow, false);
             return;
         }

@@ -125,11 +125,12 @@ zcoll_queue_t *zcoll_queue_find(zcoll_group_t *group, zcoll_queue_id_t id)
 
 zcoll_queue_t *zcoll_queue_for(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_queue_id_t id)
 {
+    const size_t key_count = group->key_count;
     zcoll_queue_t *queue = zcoll_queue_find(group, id);
     if (queue)
         return queue;
     /* A key's queue stays, because it counts that key's calls. */
-    if (id.kind == ZCOLL_COLLECTIVES && group->key_count == ZCOLL_MAX_KEYS) {
+    if (id.kind == ZCOLL_COLLECTIVES && key_count == ZCOLL_MAX_KEYS) {
         zcoll_group_failf(engine, group, ZCOLL_ESYSTEM,
                           "the set has had %d different keys, which is the limit; use a key again "
                           "for each step, as a name",

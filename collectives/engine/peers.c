@@ -11,8 +11,19 @@ void zcoll_ask_for_link(zcoll_engine_t *engine, zcoll_peer_t *peer)
 void zcoll_engine_add_link(zcoll_engine_t *engine, int rank, zcoll_link_t *link)
 {
     zcoll_peer_t *peer = &engine->peers[rank];
+    if (peer->link)
+        link->closed = false;
+    else
+        LL_PREPEND2(engine->linked, peer, next_linked);
     peer->link = link;
-    LL_PREPEND2(engine->linked, peer, next_linked);
+    zcoll_forget_unreachable(peer);
+}
+
+void zcoll_forget_unreachable(zcoll_peer_t *peer)
+{
+    free(peer->unreachable);
+    peer->unreachable = NULL;
+    peer->asked = peer->ended = false;
 }
 
 void zcoll_engine_end_link(zcoll_engine_t *engine, int rank, const char *why)

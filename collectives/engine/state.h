@@ -8,12 +8,14 @@
 /* Flow control. A call sends a peer no more than that peer can always set aside, so a link never
  * stays blocked by a call that cannot go on. A set has one unkeyed collective running at a time,
  * which may send a whole window unasked. Calls with keys or tags can be many, and get only the
- * eager size until the receiver has started them. */
+ * eager size until the receiver has started them; so do those whose size only the pair knows. */
 enum {
     ZCOLL_CREDIT_WINDOW = 2 * 1024 * 1024,
     ZCOLL_SEND_BUDGET = 16 * 1024 * 1024, /* of eager sends to one peer, not yet received */
     ZCOLL_SEND_OVERHEAD = 256,            /* what each of those counts besides its bytes */
     ZCOLL_RECEIPT_SIZE = 1024 * 1024,
+    ZCOLL_MAX_DRIFT = 4 * 1024 * 1024,
+    ZCOLL_CALL_DRIFT = 4096, /* what each rooted call counts besides its bytes */
 };
 
 /* A message that was set aside. */
@@ -72,6 +74,7 @@ typedef struct {
     zcoll_call_t *calls;     /* the first is running */
     zcoll_parcel_t *parcels; /* for calls that are not running yet */
     uint64_t next_sequence;
+    size_t drift; /* what its calls may have left with one rank since all last met */
 } zcoll_queue_t;
 
 /* What sends and receives with one member have in common. */
@@ -95,7 +98,7 @@ struct zcoll_group {
     zcoll_queue_t unkeyed, *queues;
     size_t key_count, tag_count;
     zcoll_signature_t last_signature; /* of the last unkeyed collective */
-    zcoll_call_t *wildcards;          /* receives from any rank, before a message matches them */
+    zcoll_call_t *wildcards;          /* unmatched receives from any rank, and any behind them */
     zcoll_ledger_t *ledgers;
 
     bool entered; /* the broker knows that this rank has made a call */
@@ -223,8 +226,9 @@ static inline zcoll_flow_t *zcoll_flow_of(zcoll_engine_t *engine, zcoll_call_t *
 {
     zcoll_flow_t *flow = &call->flows[member];
     if (flow->call_serial != call->serial) {
-        const uint64_t unasked =
-            call->queue == &call->group->unkeyed ? ZCOLL_CREDIT_WINDOW : ZCOLL_EAGER_SIZE;
+        const bool whole_window = call->queue == &call->group->unkeyed &&
+                                  !zcoll_traits[call->args.signature.collective].pairwise_counts;
+        const uint64_t unasked = whole_window ? ZCOLL_CREDIT_WINDOW : ZCOLL_EAGER_SIZE;
         *flow = (zcoll_flow_t){.call_serial = call->serial,
                                .next = call->used_flows,
                                .peer = &engine->peers[call->group->members.ranks[member]],
@@ -239,6 +243,9 @@ static inline zcoll_flow_t *zcoll_flow_of(zcoll_engine_t *engine, zcoll_call_t *
 /* ---- peers.c ---- */
 
 void zcoll_ask_for_link(zcoll_engine_t *engine, zcoll_peer_t *peer);
+
+/* Let the next call that needs the peer try for a link again. */
+void zcoll_forget_unreachable(zcoll_peer_t *peer);
 
 static inline zcoll_link_t *zcoll_link_to(zcoll_engine_t *engine, zcoll_peer_t *peer)
 {
@@ -258,6 +265,14 @@ static inline void zcoll_mark_unflushed(zcoll_engine_t *engine, zcoll_peer_t *pe
 static inline bool zcoll_peer_has_ended(const zcoll_peer_t *peer)
 {
     return peer->link ? peer->link->closed : peer->ended;
+}
+
+/* Whether its link broke with our data still on this side, though the peer may well be there. */
+static inline bool zcoll_peer_is_cut_off(const zcoll_peer_t *peer)
+{
+    zcoll_link_t *link = peer->link;
+    return link && link->closed && (peer->unreachable || link->damage) && !peer->departure &&
+           !link->ops->flush(link);
 }
 
 /* Only queues it: a step may hold a reservation on that link. False without memory. */

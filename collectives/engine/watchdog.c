@@ -120,7 +120,7 @@ static double time_out(zcoll_engine_t *engine, zcoll_call_t *call, double now, b
 
 static double check_deadline(zcoll_engine_t *engine, zcoll_call_t *call, double now)
 {
-    const bool only_if_forming = call->deadline == ZCOLL_NEVER;
+    const bool only_if_forming = call->args.timeout == 0;
     if (only_if_forming && (call->group->formed || (engine->roster && zcoll_call_is_tagged(call))))
         return ZCOLL_NEVER;
     const double deadline = only_if_forming ? call->stalled_since + FORMING_LIMIT : call->deadline;
@@ -148,8 +148,7 @@ static double check_stall(zcoll_engine_t *engine, zcoll_call_t *call, double now
     return now + WARN_EVERY;
 }
 
-static void fail_for_link(zcoll_engine_t *engine, const zcoll_call_t *call,
-                          const zcoll_peer_t *peer)
+static void fail_for_link(zcoll_engine_t *engine, const zcoll_call_t *call, zcoll_peer_t *peer)
 {
     const char *why = peer->link && peer->link->damage ? peer->link->damage
                       : peer->unreachable              ? peer->unreachable
@@ -158,6 +157,8 @@ static void fail_for_link(zcoll_engine_t *engine, const zcoll_call_t *call,
                       "%s needs %s, but rank %d %s: %s", zcoll_call_name(call),
                       zcoll_name_of(engine, peer->rank).text, engine->rank,
                       peer->link ? "lost its link to it" : "cannot reach it", why);
+    if (!peer->link)
+        zcoll_forget_unreachable(peer);
 }
 
 /* A member whose going dooms the call, although the call is not waiting on its link; or -1. */
@@ -171,6 +172,8 @@ static int find_absentee(const zcoll_engine_t *engine, const zcoll_call_t *call)
         return lost && zcoll_traits[call->args.signature.collective].needs_everyone
                    ? group->departed
                    : -1;
+    if (call->args.peer >= 0)
+        return zcoll_departure_of(engine, group, call->args.peer) ? call->args.peer : -1;
     for (int member = 0; member < group->members.size && !lost; member++)
         if (member != group->members.self && !zcoll_departure_of(engine, group, member))
             return -1;
@@ -190,7 +193,8 @@ static double check_peers(zcoll_engine_t *engine, zcoll_call_t *call, double now
     /* Judge only when all that the peer sent has been read. */
     if (flow && (zcoll_inbox_pump(engine, flow->peer) || (call->awaits_chunk && flow->aside)))
         return now;
-    if (ended && call->next_step == call->schedule.step_count && call->scheduled)
+    if (ended && call->scheduled && call->next_step == call->schedule.step_count &&
+        !zcoll_peer_is_cut_off(flow->peer))
         return now; /* it only waited to flush, which has become pointless */
 
     call->grace = call->grace < 0 ? 0 : call->grace + fmin(now - call->last_tick, MAX_TICK);

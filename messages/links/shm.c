@@ -178,7 +178,8 @@ static void destroy(zcoll_link_t *link)
 {
     shm_link_t *self = (shm_link_t *)link;
     munmap(self->rings, 2 * sizeof(ring_t));
-    close(self->peer_bell);
+    if (self->peer_bell >= 0)
+        close(self->peer_bell);
     free(self);
 }
 
@@ -193,7 +194,12 @@ int zcoll_shm_memory_new(void)
     return -1;
 }
 
-zcoll_link_t *zcoll_shm_link_new(int memory, bool dialed, int peer_bell)
+void zcoll_shm_link_set_bell(zcoll_link_t *link, int peer_bell)
+{
+    ((shm_link_t *)link)->peer_bell = peer_bell;
+}
+
+zcoll_link_t *zcoll_shm_link_new(int memory, bool dialed)
 {
     static const zcoll_link_ops_t ops = {reserve, commit, peek,    payload, release,
                                          flush,   arm,    destroy, false};
@@ -214,6 +220,6 @@ zcoll_link_t *zcoll_shm_link_new(int memory, bool dialed, int peer_bell)
     self->rings = rings;
     self->out = &rings[dialed];
     self->in = &rings[!dialed];
-    self->peer_bell = peer_bell;
+    self->peer_bell = -1;
     return &self->link;
 }

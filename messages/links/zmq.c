@@ -16,7 +16,7 @@ typedef struct {
 
     /* The executor's alone. */
     zmq_msg_t outgoing;
-    uint64_t sent;
+    uint64_t sent, must_arrive; /* not credits: a script may have no need to read them */
     arrival_t *current;
 
     pthread_mutex_t lock; /* over the rest */
@@ -58,6 +58,8 @@ static void commit(zcoll_link_t *link, const zcoll_packed_header_t *header, cons
         continue;
     pthread_mutex_unlock(&self->lock);
     self->sent++;
+    if (zcoll_packed_kind(header) == ZCOLL_CHUNK || zcoll_packed_kind(header) == ZCOLL_FAILURE)
+        self->must_arrive = self->sent;
 }
 
 static bool peek(zcoll_link_t *link, zcoll_frame_t *frame)
@@ -95,7 +97,7 @@ static bool flush(zcoll_link_t *link)
 {
     zmq_link_t *self = (zmq_link_t *)link;
     pthread_mutex_lock(&self->lock);
-    const bool arrived = self->acknowledged >= self->sent;
+    const bool arrived = self->acknowledged >= self->must_arrive;
     pthread_mutex_unlock(&self->lock);
     return arrived;
 }

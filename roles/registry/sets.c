@@ -103,10 +103,17 @@ static void free_if_over(zcoll_formation_t *formation, zcoll_entry_t *entry)
         awaited |= !(entry->marks[rank] & ZCOLL_HAS_REMOVED) && !formation->seats[rank].how;
         used |= entry->marks[rank] != 0;
     }
-    for (int rank = 0; rank < formation->size && !used; rank++)
+    if (entry->channel == 0 || (awaited && used))
+        return;
+    for (int rank = 0; rank < formation->size; rank++)
         held |= holds(entry, rank) && formation->seats[rank].client;
-    if (entry->channel != 0 && (!awaited || (!used && !held)))
+    if (!held) {
         free_entry(formation, entry);
+    } else if (!awaited && entry->family) {
+        /* Another rank's handle keeps the id from coming to mean a different set. */
+        leave_family(formation, entry->family, entry);
+        entry->family = NULL;
+    }
 }
 
 void zcoll_sets_forget(zcoll_seat_t *seat)
@@ -142,6 +149,7 @@ bool zcoll_initial_sets_create(zcoll_formation_t *formation, zcoll_reader_t *rec
         zcoll_entry_t *entry = spec.size ? new_entry(formation, spec.ranks, spec.size) : NULL;
         if (!entry)
             return false;
+        entry->initial = true;
         memset(entry->marks, ZCOLL_HAS_ADDED, (size_t)formation->size);
     }
     zcoll_reader_leave(record);
@@ -200,8 +208,8 @@ void zcoll_sets_greet(zcoll_seat_t *seat)
 {
     for (zcoll_entry_t *entry = seat->formation->entries; entry; entry = entry->hh.next) {
         /* The seat may have had an earlier holder. */
-        entry->marks[seat->rank] = entry->family ? 0 : ZCOLL_HAS_ADDED;
-        if (!entry->family)
+        entry->marks[seat->rank] = entry->initial ? ZCOLL_HAS_ADDED : 0;
+        if (entry->initial)
             catch_up(seat, entry);
     }
 }

@@ -19,6 +19,7 @@ struct zcoll_stall {
 
 static zcoll_stall_t *find_stall(zcoll_seat_t *seat, zcoll_reader_t *record, call_id_t *id)
 {
+    memset(id, 0, sizeof *id);
     id->channel = zcoll_read_number(record, "channel", UINT32_MAX);
     id->key = zcoll_read_number(record, "key", UINT64_MAX);
     id->sequence = zcoll_read_number(record, "sequence", UINT64_MAX);

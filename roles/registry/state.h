@@ -29,7 +29,8 @@ typedef struct zcoll_entry {
     UT_hash_handle hh; /* by channel */
     uint32_t channel;
     int id;
-    zcoll_family_t *family; /* NULL for the sets that a job starts with */
+    bool initial;           /* the job starts with it */
+    zcoll_family_t *family; /* while ranks may still add it */
     struct zcoll_entry *prev, *next;
     int *ranks, size;
     zcoll_cause_t *failure;

@@ -238,6 +238,8 @@ static const char *find_fault(const trial_t *trial, char *expected)
     if (discovers && memcmp(trial->counts, trial->recv_counts,
                             (size_t)trial->members.size * sizeof(size_t)) != 0)
         return "the discovered counts are wrong";
+    if (discovers && !trial->discovered)
+        return "nothing was allocated";
     make_expected(trial, expected);
     if (memcmp(discovers ? trial->discovered : trial->output, expected, output_size) != 0)
         return "the output is wrong";

@@ -38,6 +38,9 @@ static void end_setup(zcoll_switchboard_t *self, zcoll_line_t *line, int state)
     self->answering -= line->state == ZCOLL_ANSWERING;
     close_if_open(&line->memory);
     close_if_open(&line->peer_bell);
+    if (line->mapped)
+        line->mapped->ops->destroy(line->mapped);
+    line->mapped = NULL;
     line->state = state;
 }
 
@@ -210,20 +213,19 @@ static greeting_t read_greeting(const zcoll_switchboard_t *self, const zcoll_lin
 static void complete(zcoll_switchboard_t *self, zcoll_line_t *line, const greeting_t *greeting)
 {
     const bool dialed = line->state == ZCOLL_DIALING;
-    zcoll_link_t *link =
-        line->stream           ? zcoll_tcp_link_new(line->stream, self->settings.peer_timeout)
-        : line->peer_bell >= 0 ? zcoll_shm_link_new(line->memory, dialed, line->peer_bell)
-                               : NULL;
-    if (!link) {
+    if (!line->stream && !dialed)
+        line->mapped = zcoll_shm_link_new(line->memory, false);
+    zcoll_link_t *link = line->stream
+                             ? zcoll_tcp_link_new(line->stream, self->settings.peer_timeout)
+                         : line->peer_bell >= 0 ? line->mapped
+                                                : NULL;
+    /* On shm the welcome fails if the dialer gave up while this process was stopped. */
+    if (!link || (!dialed && !send_greeting(self, line, "welcome"))) {
         fail(self, line, "cannot map or allocate the link's memory");
         return;
     }
-    zcoll_contact_t *contact = &self->contacts[line->rank];
-    if (!dialed) {
-        if (contact->dial)
-            zcoll_line_drop(self, contact->dial);
-        send_greeting(self, line, "welcome");
-    }
+    if (!dialed && self->contacts[line->rank].dial)
+        zcoll_line_drop(self, self->contacts[line->rank].dial);
     if (line->stream) {
         zcoll_stream_settle(line->stream, !(greeting->plain && may_be_plain(self, line)));
         epoll_ctl(self->epoll, EPOLL_CTL_DEL, line->socket, NULL);
@@ -231,6 +233,8 @@ static void complete(zcoll_switchboard_t *self, zcoll_line_t *line, const greeti
         line->socket = -1;
         zcoll_line_drop(self, line);
     } else {
+        zcoll_shm_link_set_bell(link, line->peer_bell);
+        line->mapped = NULL;
         line->peer_bell = -1;
         end_setup(self, line, ZCOLL_LIFELINE);
         /* Level-triggered, since the peer may have closed it already. */
@@ -331,8 +335,9 @@ bool zcoll_line_dial(zcoll_switchboard_t *self, int rank, zcoll_link_kind_t kind
     if (line) {
         line->rank = rank;
         self->contacts[rank].dial = line;
-        if (line->stream ||
-            ((line->memory = zcoll_shm_memory_new()) >= 0 && send_greeting(self, line, "hello")))
+        if (line->stream || ((line->memory = zcoll_shm_memory_new()) >= 0 &&
+                             (line->mapped = zcoll_shm_link_new(line->memory, true)) &&
+                             send_greeting(self, line, "hello")))
             return true;
         zcoll_line_drop(self, line);
     }

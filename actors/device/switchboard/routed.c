@@ -45,6 +45,10 @@ static zcoll_contact_t *read_hello(zcoll_switchboard_t *self, zcoll_reader_t *re
     zcoll_switchboard_connect(self, rank);
     if (!contact->link || contact->kind != ZCOLL_LINK_ZMQ)
         return NULL;
+    /* Still wanted, unless this side had given up waiting. */
+    if (!contact->wanted)
+        zcoll_contact_linked(self, rank, contact->link, ZCOLL_LINK_ZMQ);
+    contact->wanted = true;
     zcoll_contact_set_patience(self, rank, false);
     return contact;
 }

@@ -30,6 +30,7 @@ struct zcoll_line {
 
     zcoll_stream_t *stream; /* tcp: it owns the socket */
     int memory, peer_bell;  /* shm */
+    zcoll_link_t *mapped;   /* shm: before the greeting, so that neither end commits in vain */
     bool greeted;
     size_t heard;
     uint8_t greeting[ZCOLL_GREETING_SIZE];

@@ -1,149 +1,8 @@
-#include "collectives/arguments.h"
-
-#include "support/basics.h"
+/* The counts and buffers of a call. */
+#include "collectives/arguments/parts.h"
 
 /* Beyond any real buffer, yet small enough that offsets of widened elements cannot overflow. */
 static const size_t MAX_BYTES = SIZE_MAX / 4;
-
-int zcoll_position_of(const zcoll_members_t *members, int rank)
-{
-    if (rank >= 0 && rank < members->size && members->ranks[rank] == rank)
-        return rank;
-    const int *found =
-        bsearch(&rank, members->ranks, (size_t)members->size, sizeof rank, zcoll_compare_ints);
-    return found ? (int)(found - members->ranks) : -1;
-}
-
-static zcoll_status_t need_extras(zcoll_args_t *args)
-{
-    if (!args->extras && !(args->extras = calloc(1, sizeof *args->extras)))
-        return zcoll_out_of_memory();
-    return ZCOLL_OK;
-}
-
-void zcoll_args_free(zcoll_args_t *args)
-{
-    if (args->blocks.starts)
-        free(args->blocks.starts);
-    if (args->extras) {
-        free(args->extras->tensors);
-        free(args->extras->recv_blocks.starts);
-        free(args->extras->discovery.allocated);
-        free(args->extras);
-    }
-}
-
-static void digest(zcoll_args_t *args, const void *bytes, size_t size)
-{
-    args->signature.digest = zcoll_hash(bytes, size, args->signature.digest);
-}
-
-/* ---- Type, op and options ---- */
-
-static zcoll_status_t read_struct(zcoll_args_t *args, const zcoll_reducer_t *reducer, bool reduces)
-{
-    if (!reducer || (reduces && !reducer->combine))
-        return zcoll_fail(ZCOLL_EINVAL, "ZCOLL_STRUCT needs a reducer in the options");
-    if (reducer->element_size == 0 || reducer->element_size > ZCOLL_MAX_ELEMENT_SIZE)
-        return zcoll_fail(ZCOLL_EINVAL, "the reducer's element_size is %zu; it must be 1 to %d",
-                          reducer->element_size, ZCOLL_MAX_ELEMENT_SIZE);
-    ZCOLL_TRY(need_extras(args));
-    args->extras->reducer = *reducer;
-    args->element_size = reducer->element_size;
-    digest(args, &args->element_size, sizeof args->element_size);
-    return ZCOLL_OK;
-}
-
-static zcoll_status_t check_op(zcoll_type_t type, zcoll_op_t op)
-{
-    if (!zcoll_op_name(op))
-        return zcoll_fail(ZCOLL_EINVAL, "%d is not a zcoll_op_t", (int)op);
-    const bool bitwise = op == ZCOLL_AND || op == ZCOLL_OR || op == ZCOLL_XOR;
-    if ((bitwise && type <= ZCOLL_F64) || (op == ZCOLL_AVG && type == ZCOLL_BOOL) ||
-        (op == ZCOLL_CUSTOM) != (type == ZCOLL_STRUCT))
-        return zcoll_fail(ZCOLL_EINVAL, "the op %s does not apply to the type %s",
-                          zcoll_op_name(op), zcoll_type_name(type));
-    return ZCOLL_OK;
-}
-
-zcoll_status_t zcoll_check_timeout(double timeout)
-{
-    if (timeout >= 0)
-        return ZCOLL_OK;
-    return zcoll_fail(ZCOLL_EINVAL, "the timeout is %g; give seconds, or 0 for none", timeout);
-}
-
-zcoll_status_t zcoll_check_subdivs(const zcoll_options_t *options)
-{
-    if (options->subdiv_count < 0 || options->subdiv_count > ZCOLL_MAX_SUBDIVS)
-        return zcoll_fail(ZCOLL_EINVAL, "there are %d subdivision offsets; give 0 to %d",
-                          options->subdiv_count, ZCOLL_MAX_SUBDIVS);
-    if (options->subdiv_count > 0 && !options->subdiv_offsets)
-        return zcoll_fail(ZCOLL_EINVAL, "subdiv_offsets is NULL");
-    if (options->max_subdivs_per_device < -1)
-        return zcoll_fail(ZCOLL_EINVAL, "max_subdivs_per_device is %d; it must be at least -1",
-                          options->max_subdivs_per_device);
-    return ZCOLL_OK;
-}
-
-static zcoll_status_t read_subdivs(zcoll_args_t *args, const zcoll_options_t *options)
-{
-    ZCOLL_TRY(zcoll_check_subdivs(options));
-    const bool one_plain_ring = options->subdiv_count == 0 ||
-                                (options->subdiv_count == 1 && options->subdiv_offsets[0] == 0);
-    if (args->signature.collective != ZCOLL_ALLREDUCE)
-        return one_plain_ring ? ZCOLL_OK
-                              : zcoll_fail(ZCOLL_EINVAL, "only an all-reduce has subdivided rings");
-    ZCOLL_TRY(need_extras(args));
-    zcoll_extras_t *extras = args->extras;
-    extras->offset_count = options->subdiv_count;
-    if (extras->offset_count > 0) {
-        const size_t size = (size_t)extras->offset_count * sizeof(int);
-        digest(args, memcpy(extras->offsets, options->subdiv_offsets, size), size);
-        args->signature.flags |= ZCOLL_FLAG_RING;
-    } else {
-        extras->max_subdivs = options->max_subdivs_per_device;
-        digest(args, &extras->max_subdivs, sizeof extras->max_subdivs);
-    }
-    return ZCOLL_OK;
-}
-
-static zcoll_status_t read_key(zcoll_args_t *args, const char *key)
-{
-    const size_t length = strnlen(key, ZCOLL_MAX_NAME + 1);
-    if (args->signature.collective >= ZCOLL_SEND)
-        return zcoll_fail(ZCOLL_EINVAL, "a send or receive is matched by its tag, not by a key");
-    if (length > ZCOLL_MAX_NAME)
-        return zcoll_fail(ZCOLL_EINVAL, "the key is longer than %d bytes", ZCOLL_MAX_NAME);
-    ZCOLL_TRY(need_extras(args));
-    memcpy(args->extras->key_name, key, length);
-    args->key = zcoll_hash(key, length, 0) | 1;
-    return ZCOLL_OK;
-}
-
-static zcoll_status_t read_options(zcoll_args_t *args, const zcoll_options_t *options)
-{
-    zcoll_signature_t *signature = &args->signature;
-    ZCOLL_TRY(zcoll_check_timeout(args->timeout = options->timeout));
-    if ((unsigned)options->hint > ZCOLL_HINT_NCCL)
-        return zcoll_fail(ZCOLL_EINVAL, "%d is not a zcoll_hint_t", (int)options->hint);
-    if (options->hint == ZCOLL_HINT_RING && signature->collective < ZCOLL_SEND)
-        signature->flags |= ZCOLL_FLAG_RING;
-    if (options->reproducible && zcoll_traits[signature->collective].reduces)
-        signature->flags |= ZCOLL_FLAG_REPRODUCIBLE;
-    if (options->bf16_wire) {
-        if (signature->collective != ZCOLL_ALLREDUCE || args->type != ZCOLL_F32 ||
-            options->reproducible)
-            return zcoll_fail(ZCOLL_EINVAL, "bf16_wire is for an all-reduce of float32 that need "
-                                            "not be reproducible");
-        signature->flags |= ZCOLL_FLAG_BF16_WIRE;
-    }
-    if (options->subdiv_count || options->max_subdivs_per_device)
-        ZCOLL_TRY(read_subdivs(args, options));
-    return options->key ? read_key(args, options->key) : ZCOLL_OK;
-}
-
-/* ---- Counts and buffers ---- */
 
 static zcoll_status_t check_size(const zcoll_args_t *args, size_t count, size_t times)
 {
@@ -253,7 +112,7 @@ static zcoll_status_t read_tensors(zcoll_args_t *args, const zcoll_order_t *orde
     const size_t length = order->tensor_count;
     if (!order->tensors || length > MAX_BYTES / sizeof(span_t) / 2)
         return zcoll_fail(ZCOLL_EINVAL, "the list of %zu tensors is NULL or too long", length);
-    ZCOLL_TRY(need_extras(args));
+    ZCOLL_TRY(zcoll_args_need_extras(args));
     zcoll_tensor_t *tensors = zcoll_duplicate(order->tensors, length * sizeof *tensors);
     if (!tensors)
         return zcoll_out_of_memory();
@@ -262,8 +121,8 @@ static zcoll_status_t read_tensors(zcoll_args_t *args, const zcoll_order_t *orde
     for (size_t i = 0; i < length && order->collective == ZCOLL_BROADCAST; i++)
         tensors[i].send = tensors[i].recv;
     ZCOLL_TRY(read_blocks(args, &args->blocks, &tensors->count, length, sizeof *tensors));
-    digest(args, args->blocks.starts, (length + 1) * sizeof(size_t));
-    args->signature.count = args->count = args->blocks.starts[length];
+    zcoll_args_digest(args, args->blocks.starts, (length + 1) * sizeof(size_t));
+    args->signature.count = args->count = zcoll_block_start(&args->blocks, length);
     return check_tensors_apart(args);
 }
 
@@ -286,8 +145,8 @@ static zcoll_status_t read_whole_and_block(zcoll_args_t *args, const zcoll_order
         ZCOLL_TRY(check_size(args, order->count, uneven ? 1 : size));
     }
     if (uneven && !traits->pairwise_counts) {
-        digest(args, args->blocks.starts, (size + 1) * sizeof(size_t));
-        args->signature.count = args->blocks.starts[size];
+        zcoll_args_digest(args, args->blocks.starts, (size + 1) * sizeof(size_t));
+        args->signature.count = zcoll_block_start(&args->blocks, size);
     }
 
     const size_t block = args->count * args->element_size;
@@ -309,7 +168,7 @@ static zcoll_status_t read_alltoallv(zcoll_args_t *args, const zcoll_order_t *or
                                      const zcoll_members_t *members)
 {
     const size_t size = (size_t)members->size;
-    ZCOLL_TRY(need_extras(args));
+    ZCOLL_TRY(zcoll_args_need_extras(args));
     zcoll_blocks_t *sent = &args->blocks, *received = &args->extras->recv_blocks;
     ZCOLL_TRY(read_blocks(args, sent, order->counts, size, sizeof(size_t)));
     ZCOLL_TRY(read_blocks(args, received, order->recv_counts, size, sizeof(size_t)));
@@ -318,8 +177,8 @@ static zcoll_status_t read_alltoallv(zcoll_args_t *args, const zcoll_order_t *or
                           order->counts[members->self], order->recv_counts[members->self]);
     const bool in_place = args->send == args->recv &&
                           memcmp(order->counts, order->recv_counts, size * sizeof(size_t)) == 0;
-    return check_buffers(args->send, sent->starts[size] * args->element_size, args->recv,
-                         received->starts[size] * args->element_size, in_place);
+    return check_buffers(args->send, zcoll_block_start(sent, size) * args->element_size, args->recv,
+                         zcoll_block_start(received, size) * args->element_size, in_place);
 }
 
 static zcoll_status_t begin_discovery(zcoll_args_t *args, const zcoll_order_t *order)
@@ -328,7 +187,7 @@ static zcoll_status_t begin_discovery(zcoll_args_t *args, const zcoll_order_t *o
         return zcoll_fail(ZCOLL_EINVAL, "the place for the result or for the counts is NULL");
     ZCOLL_TRY(check_size(args, order->count, 1));
     ZCOLL_TRY(check_buffers(order->send, order->count, NULL, 0, false));
-    ZCOLL_TRY(need_extras(args));
+    ZCOLL_TRY(zcoll_args_need_extras(args));
     zcoll_extras_t *extras = args->extras;
     extras->discovery.pending = true;
     extras->discovery.count = order->count;
@@ -361,8 +220,8 @@ zcoll_status_t zcoll_args_end_discovery(zcoll_args_t *args, const zcoll_members_
     return args->recv ? ZCOLL_OK : zcoll_out_of_memory();
 }
 
-static zcoll_status_t read_buffers(zcoll_args_t *args, const zcoll_order_t *order,
-                                   const zcoll_members_t *members)
+zcoll_status_t zcoll_args_read_buffers(zcoll_args_t *args, const zcoll_order_t *order,
+                                       const zcoll_members_t *members)
 {
     const zcoll_collective_t collective = order->collective;
     size_t times = 1;
@@ -398,68 +257,6 @@ static zcoll_status_t read_buffers(zcoll_args_t *args, const zcoll_order_t *orde
         collective != ZCOLL_SEND && (collective != ZCOLL_REDUCE || args->peer == members->self);
     return check_buffers(args->send, collective == ZCOLL_RECV ? 0 : size, args->recv,
                          writes ? size : 0, args->send == args->recv);
-}
-
-static zcoll_status_t read_peer(zcoll_args_t *args, const zcoll_order_t *order,
-                                const zcoll_members_t *members)
-{
-    const bool rooted = order->collective < ZCOLL_SEND;
-    args->peer = zcoll_position_of(members, order->peer);
-    args->signature.root = rooted ? order->peer : 0;
-    if (order->collective == ZCOLL_RECV && order->peer == ZCOLL_ANY_RANK)
-        return members->size > 1 ? ZCOLL_OK
-                                 : zcoll_fail(ZCOLL_EINVAL, "the set has no other rank to send");
-    if (args->peer < 0)
-        return zcoll_fail(ZCOLL_EINVAL, "the %s, world rank %d, is not among the set's %d ranks",
-                          rooted ? "root" : "peer", order->peer, members->size);
-    if (!rooted && args->peer == members->self)
-        return zcoll_fail(ZCOLL_EINVAL, "rank %d cannot exchange messages with itself",
-                          order->peer);
-    return ZCOLL_OK;
-}
-
-static zcoll_status_t read_order(zcoll_args_t *args, const zcoll_order_t *order,
-                                 const zcoll_members_t *members, const zcoll_options_t *options)
-{
-    const zcoll_traits_t *traits = &zcoll_traits[order->collective];
-    if (order->type == ZCOLL_STRUCT)
-        ZCOLL_TRY(read_struct(args, options ? options->reducer : NULL, traits->reduces));
-    else if (args->element_size == 0)
-        return zcoll_fail(ZCOLL_EINVAL, "%d is not a zcoll_type_t", (int)order->type);
-    if (traits->reduces)
-        ZCOLL_TRY(check_op(order->type, order->op));
-    if (traits->rooted || order->collective >= ZCOLL_SEND)
-        ZCOLL_TRY(read_peer(args, order, members));
-    if (options)
-        ZCOLL_TRY(read_options(args, options));
-    return read_buffers(args, order, members);
-}
-
-zcoll_status_t zcoll_args_init(zcoll_args_t *args, const zcoll_order_t *order,
-                               const zcoll_members_t *members, const zcoll_options_t *options)
-{
-    args->signature = (zcoll_signature_t){
-        .collective = order->collective,
-        .type = order->type,
-        .op = order->op,
-        .count = zcoll_traits[order->collective].pairwise_counts ? 0 : order->count};
-    args->type = order->type;
-    args->peer = 0;
-    args->element_size = zcoll_type_size(order->type);
-    args->send = order->send;
-    args->recv = order->recv;
-    args->count = order->count;
-    args->blocks = (zcoll_blocks_t){0};
-    args->key = order->tag;
-    args->timeout = 0;
-    args->sender = order->sender;
-    args->extras = NULL;
-
-    const zcoll_status_t status = read_order(args, order, members, options);
-    if (status == ZCOLL_OK)
-        return ZCOLL_OK;
-    zcoll_args_free(args);
-    return zcoll_fail(status, "%s: %s", zcoll_traits[order->collective].name, zcoll_last_error());
 }
 
 uint64_t zcoll_args_pair_count(const zcoll_args_t *args, int self, int from, int to)
