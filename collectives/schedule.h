@@ -20,7 +20,7 @@ typedef struct {
     size_t at; /* bytes into the buffer, or the peer's position */
 } zcoll_operand_t;
 
-/* out = left op right, also sent to a peer, in one pass. */
+/* out = left op right, also sent to a peer. */
 typedef struct {
     zcoll_operand_t left;
     zcoll_operand_t right; /* nowhere: a plain copy or conversion */

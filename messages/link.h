@@ -43,9 +43,6 @@ typedef struct {
     void (*arm)(zcoll_link_t *link, zcoll_pollset_t *set);
 
     void (*destroy)(zcoll_link_t *link);
-
-    /* It sends from any memory as cheaply as from the reserved room. */
-    bool sends_in_place;
 } zcoll_link_ops_t;
 
 struct zcoll_link {

@@ -214,10 +214,10 @@ static uint64_t random_element(zcoll_type_t type)
 
 /* ---- Running a pass on every instruction set ---- */
 
-typedef enum { APART, OUT_IS_LEFT, OUT_IS_RIGHT, COPY_IS_LEFT, COPY_IS_RIGHT, LAYOUTS } layout_t;
+typedef enum { APART, OUT_IS_LEFT, OUT_IS_RIGHT, LAYOUTS } layout_t;
 
 enum { MAX_COUNT = 1 << 16, AREA_SIZE = 1 << 20, MARGIN = 128, UNTOUCHED = 0xa5 };
-enum { LEFT, RIGHT, OUT, COPY, AREAS };
+enum { LEFT, RIGHT, OUT, AREAS };
 
 static const zcoll_instruction_set_t *sets[ZCOLL_MAX_INSTRUCTION_SETS];
 static int set_count;
@@ -256,11 +256,11 @@ static void assert_output(const zcoll_pass_t *pass, const void *output, int set)
              get(output, pass->out_type, i), get(expected, pass->out_type, i));
 }
 
-static void check_on(int set, zcoll_pass_t pass, layout_t layout, bool two_outputs)
+static void check_on(int set, zcoll_pass_t pass, layout_t layout)
 {
     const size_t out_size = pass.count * widths[pass.out_type];
     const size_t sizes[AREAS] = {pass.count * widths[pass.left_type],
-                                 pass.count * widths[pass.right_type], out_size, out_size};
+                                 pass.count * widths[pass.right_type], out_size};
     unsigned char *buffers[AREAS];
     for (int area = 0; area < AREAS; area++)
         buffers[area] = place(area, sizes[area]);
@@ -270,18 +270,15 @@ static void check_on(int set, zcoll_pass_t pass, layout_t layout, bool two_outpu
     pass.left = buffers[LEFT];
     pass.right = pass.right ? buffers[RIGHT] : NULL;
     pass.out = buffers[OUT];
-    pass.copy = two_outputs ? buffers[COPY] : NULL;
-    const int shared = layout == OUT_IS_LEFT || layout == COPY_IS_LEFT ? LEFT : RIGHT;
+    const int shared = layout == OUT_IS_LEFT ? LEFT : RIGHT;
     if (layout != APART && sizes[shared] == out_size)
-        *(layout <= OUT_IS_RIGHT ? &pass.out : &pass.copy) = buffers[shared];
+        pass.out = buffers[shared];
 
     sets[set]->run(&pass);
 
     assert_output(&pass, pass.out, set);
-    if (pass.copy)
-        assert_output(&pass, pass.copy, set);
     for (int area = LEFT; area <= RIGHT; area++)
-        if (buffers[area] != pass.out && buffers[area] != pass.copy)
+        if (buffers[area] != pass.out)
             assert_true(
                 !memcmp(buffers[area], area == LEFT ? left_input : right_input, sizes[area]));
     for (int area = 0; area < AREAS; area++)
@@ -294,7 +291,7 @@ static void check(zcoll_pass_t pass)
     for (size_t i = 0; i < pass.count; i++)
         put(expected, pass.out_type, i, expected_element(&pass, i));
     for (int set = 0; set < set_count; set++)
-        check_on(set, pass, (layout_t)random_below(LAYOUTS), random_below(2));
+        check_on(set, pass, (layout_t)random_below(LAYOUTS));
 }
 
 static zcoll_pass_t make_pass(zcoll_type_t left, zcoll_type_t right, zcoll_type_t out)
@@ -454,30 +451,6 @@ static void known_answers_come_from_the_chosen_instruction_set(void **state)
     }
 }
 
-static void check_copy_twice(void (*copy_twice)(void *, void *, const void *, size_t))
-{
-    copy_twice(NULL, NULL, NULL, 0);
-    for (size_t size = 1; size <= 300; size++) {
-        unsigned char *in = place(LEFT, size), *out = place(OUT, size), *copy = place(COPY, size);
-        for (size_t i = 0; i < size; i++)
-            put(expected, ZCOLL_U8, i, random_bits());
-        memcpy(in, expected, size);
-        copy_twice(out, copy, in, size);
-        assert_memory_equal(out, expected, size);
-        assert_memory_equal(copy, expected, size);
-        assert_margins_untouched(OUT, out, size);
-        assert_margins_untouched(COPY, copy, size);
-    }
-}
-
-static void copy_twice_fills_exactly_both_outputs(void **state)
-{
-    (void)state;
-    check_copy_twice(zcoll_kernel_copy_twice);
-    for (int set = 0; set < set_count; set++)
-        check_copy_twice(sets[set]->copy_twice);
-}
-
 static int set_up(void **state)
 {
     (void)state;
@@ -501,7 +474,6 @@ int main(void)
         cmocka_unit_test(every_pair_of_edge_values_matches_the_reference),
         cmocka_unit_test(every_16_bit_float_matches_the_reference),
         cmocka_unit_test(narrowing_rounds_right_around_every_tie),
-        cmocka_unit_test(copy_twice_fills_exactly_both_outputs),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -47,30 +47,22 @@ __attribute__((noinline)) static void run_reducer(const zcoll_reducer_t *reducer
         memcpy(next, (const char *)pass->right + at, count * width);
         reducer->combine(into, next, count, reducer->context);
         memcpy((char *)pass->out + at, into, count * width);
-        if (pass->copy)
-            memcpy((char *)pass->copy + at, into, count * width);
     }
 }
 
-/* `out` and `sent` may each be NULL. */
 static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *left,
-                const char *right, char *out, char *sent, size_t count)
+                const char *right, char *out, size_t count)
 {
     const zcoll_args_t *args = &call->args;
     if (is_plain_copy(step)) {
-        const size_t size = count * zcoll_width(args, step->out.type);
-        out = out == left ? NULL : out;
-        if (out && sent)
-            zcoll_kernel_copy_twice(out, sent, left, size);
-        else if (out || sent)
-            memcpy(out ? out : sent, left, size);
+        if (out != left)
+            memcpy(out, left, count * zcoll_width(args, step->out.type));
         return;
     }
     const bool divides = step->finishes && args->signature.op == ZCOLL_AVG;
     const zcoll_pass_t pass = {.left = left,
                                .right = right,
-                               .out = out ? out : sent,
-                               .copy = out ? sent : NULL,
+                               .out = out,
                                .count = count,
                                .left_type = step->left.type,
                                .right_type = step->right.type,
@@ -79,7 +71,7 @@ static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *
                                .divisor = divides ? call->group->members.size : 0};
     if (args->type != ZCOLL_STRUCT)
         zcoll_kernel_run(&pass);
-    else if (left && right && pass.out)
+    else if (right)
         run_reducer(&args->extras->reducer, &pass);
 }
 
@@ -122,11 +114,15 @@ static void run_by_tensor(const zcoll_call_t *call, const zcoll_step_t *step,
         const zcoll_tensor_t *tensor = &args->extras->tensors[index];
         const size_t within = first + done - args->blocks.starts[index];
         const size_t count = MIN(tensor->count - within, step->count - done);
-        if (count)
-            run(call, step, address_in_group(call, &step->left, data->left, tensor, within, done),
-                address_in_group(call, &step->right, data->right, tensor, within, done),
-                address_in_group(call, &step->out, NULL, tensor, within, done),
-                data->sent ? (char *)data->sent + done * sent_width : NULL, count);
+        if (count == 0)
+            continue;
+        char *out = address_in_group(call, &step->out, NULL, tensor, within, done);
+        char *sent = data->sent ? (char *)data->sent + done * sent_width : NULL;
+        run(call, step, address_in_group(call, &step->left, data->left, tensor, within, done),
+            address_in_group(call, &step->right, data->right, tensor, within, done),
+            out ? out : sent, count);
+        if (out && sent)
+            memcpy(sent, out, count * sent_width);
         done += count;
     }
 }
@@ -148,8 +144,10 @@ const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
     char *out = address_of(call, &step->out, NULL);
     if (!out && is_plain_copy(step))
         return left;
-    const bool from_output = out && data->sends_in_place;
-    run(call, step, left, address_of(call, &step->right, data->right), out,
-        from_output ? NULL : data->sent, step->count);
-    return from_output ? out : data->sent;
+    /* What is both kept and sent is sent from where it is kept. A kernel that writes both places
+     * measures slower: its stores must first win the link's lines from the peer's cache, which
+     * memcpy's whole-line stores need not. */
+    out = out ? out : data->sent;
+    run(call, step, left, address_of(call, &step->right, data->right), out, step->count);
+    return out;
 }

@@ -113,11 +113,8 @@ static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_ste
     const size_t size = size_of(call, step, &step->out);
     zcoll_flow_t *out = step->to == ZCOLL_NOBODY ? NULL : zcoll_flow_of(engine, call, step->to);
     zcoll_step_data_t data = {0};
-    if (out) {
-        if (!(data.sent = reserve(engine, call, out, size)))
-            return wait_for(call, out, false);
-        data.sends_in_place = out->peer->link->ops->sends_in_place;
-    }
+    if (out && !(data.sent = reserve(engine, call, out, size)))
+        return wait_for(call, out, false);
     if (!take(engine, call, step, &step->left, &data.left) ||
         !take(engine, call, step, &step->right, &data.right))
         return false;

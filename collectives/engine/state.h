@@ -305,7 +305,6 @@ void zcoll_call_advance(zcoll_engine_t *engine, zcoll_call_t *call);
 typedef struct {
     const void *left, *right;
     void *sent;
-    bool sends_in_place;
 } zcoll_step_data_t;
 const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
                           const zcoll_step_data_t *data);

@@ -5,7 +5,6 @@
 
 typedef struct {
     void (*run)(const zcoll_pass_t *pass);
-    void (*copy_twice)(void *out, void *copy, const void *in, size_t size);
 } zcoll_instruction_set_t;
 
 enum { ZCOLL_MAX_INSTRUCTION_SETS = 3 };

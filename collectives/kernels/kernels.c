@@ -44,8 +44,3 @@ void zcoll_kernel_run(const zcoll_pass_t *pass)
 {
     chosen->run(pass);
 }
-
-void zcoll_kernel_copy_twice(void *out, void *copy, const void *in, size_t size)
-{
-    chosen->copy_twice(out, copy, in, size);
-}

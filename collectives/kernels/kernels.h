@@ -3,9 +3,9 @@
 
 #include "zcoll.h"
 
-/* One pass: out = copy = (left op right) / divisor, element by element.
+/* One pass: out = (left op right) / divisor, element by element.
  *
- * Pointers may have any alignment, and an output may be exactly an input of the same width.
+ * Pointers may have any alignment, and the output may be exactly an input of the same width.
  * The three types are all equal, or a mix of ZCOLL_F32 and one 16-bit float type; arithmetic on
  * 16-bit floats is in float32, and rounds to nearest even only where `out_type` is narrow.
  * Arithmetic leaves every NaN as the positive quiet one, and MIN and MAX order -0 below +0, so
@@ -14,7 +14,6 @@ typedef struct {
     const void *left;
     const void *right; /* NULL: only convert `left` to `out_type` */
     void *out;
-    void *copy; /* a second output, or NULL */
     size_t count;
     zcoll_type_t left_type, right_type, out_type;
     zcoll_op_t op; /* ZCOLL_AVG adds; dividing is up to `divisor` */
@@ -23,6 +22,3 @@ typedef struct {
 
 /* For operands whose type and op go together, and are not ZCOLL_STRUCT and ZCOLL_CUSTOM. */
 void zcoll_kernel_run(const zcoll_pass_t *pass);
-
-/* Copy bytes to two places while reading them once. Nothing overlaps. */
-void zcoll_kernel_copy_twice(void *out, void *copy, const void *in, size_t size);

@@ -29,8 +29,6 @@
     {                                                                                              \
         const math##_vector result = math##_finish(expression, pass->divisor);                     \
         WRITE_##FORMAT(name, pass->out, pass->out_type, result);                                   \
-        if (pass->copy)                                                                            \
-            WRITE_##FORMAT(name, pass->copy, pass->out_type, result);                              \
     }                                                                                              \
                                                                                                    \
     static void kernel(const zcoll_pass_t *original)                                               \
@@ -130,23 +128,4 @@ static zcoll_type_t kernel_type(const zcoll_pass_t *pass)
 static void run_pass(const zcoll_pass_t *pass)
 {
     kernels[kernel_type(pass)][pass->right ? (int)pass->op : CONVERT](pass);
-}
-
-static void copy_twice(void *out, void *copy, const void *in, size_t size)
-{
-    if (size < VECTOR_BYTES) {
-        if (size > 0) {
-            memcpy(out, in, size);
-            memcpy(copy, in, size);
-        }
-        return;
-    }
-    /* The last vector ends with the data, and so may repeat some bytes. */
-    const size_t last = size - VECTOR_BYTES;
-    for (size_t next = 0; next < size; next += VECTOR_BYTES) {
-        const size_t at = next < last ? next : last;
-        const u8_vector bytes = u8_load(in, at, VECTOR_BYTES);
-        u8_store(out, at, VECTOR_BYTES, bytes);
-        u8_store(copy, at, VECTOR_BYTES, bytes);
-    }
 }

@@ -201,8 +201,8 @@ void zcoll_shm_link_set_bell(zcoll_link_t *link, int peer_bell)
 
 zcoll_link_t *zcoll_shm_link_new(int memory, bool dialed)
 {
-    static const zcoll_link_ops_t ops = {reserve, commit, peek,    payload, release,
-                                         flush,   arm,    destroy, false};
+    static const zcoll_link_ops_t ops = {reserve, commit, peek, payload,
+                                         release, flush,  arm,  destroy};
     struct stat status;
     if (fstat(memory, &status) != 0 || (size_t)status.st_size != 2 * sizeof(ring_t))
         return NULL;

@@ -52,7 +52,7 @@ static const void *payload(zcoll_link_t *link, void *landing)
 {
     simulated_link_t *self = (simulated_link_t *)link;
     const message_t *message = self->incoming;
-    if (!self->landing && link->ops->sends_in_place)
+    if (!self->landing && ((simulated_link_t *)link)->like_tcp)
         self->landing = landing;
     if (self->landing)
         memcpy(self->landing, message->payload,
@@ -79,18 +79,17 @@ static void release(zcoll_link_t *link)
 static bool flush(zcoll_link_t *link)
 {
     const message_t *sent = ((simulated_link_t *)link)->other_end->incoming;
-    return !link->ops->sends_in_place || !sent || sent->prev->state == ARRIVED;
+    return !((simulated_link_t *)link)->like_tcp || !sent || sent->prev->state == ARRIVED;
 }
 
 void simulated_link_pair(simulated_link_t *one, simulated_link_t *other, uint64_t *random)
 {
-    static const zcoll_link_ops_t like_shm = {reserve, commit, peek, payload, release,
-                                              flush,   NULL,   NULL, false};
-    static const zcoll_link_ops_t like_tcp = {reserve, commit, peek, payload, release,
-                                              flush,   NULL,   NULL, true};
+    static const zcoll_link_ops_t ops = {reserve, commit, peek, payload,
+                                         release, flush,  NULL, NULL};
     static const size_t capacities[] = {0, 20000, 512 * ZCOLL_KIB, 64 * ZCOLL_MIB};
     *one = *other =
-        (simulated_link_t){.link.ops = random_below(random, 2) ? &like_shm : &like_tcp,
+        (simulated_link_t){.link.ops = &ops,
+                           .like_tcp = random_below(random, 2),
                            .capacity = capacities[random_below(random, ZCOLL_COUNT(capacities))]};
     one->other_end = other;
     other->other_end = one;
@@ -109,7 +108,7 @@ bool simulated_link_deliver(simulated_link_t *link)
     while (message && message->state == ARRIVED)
         message = message->next;
     if (message)
-        message->state = link->link.ops->sends_in_place ? message->state + 1 : ARRIVED;
+        message->state = link->like_tcp ? message->state + 1 : ARRIVED;
     const bool closes = !message && link->dying && !link->link.closed;
     link->link.closed |= closes;
     return message || closes;

@@ -12,7 +12,8 @@ typedef struct simulated_link {
     size_t incoming_size, capacity, total_sent;
     char *room, *landing;
     size_t room_size;
-    bool dying; /* it closes when all has been delivered */
+    bool like_tcp; /* payloads arrive in parts, and land where they are due */
+    bool dying;    /* it closes when all has been delivered */
     void (*on_transfer)(void *context);
     void *context;
 } simulated_link_t;
