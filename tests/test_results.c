@@ -5,8 +5,8 @@
 #include "tests/support/trial.h"
 #include "tests/support/values.h"
 
-/* One round; recursive doubling; the ring; and more than one window of it. */
-enum { LONGEST = 200000 };
+/* One round; recursive doubling; two rounds or a ring; and many windows of a ring. */
+enum { LONGEST = 530000 };
 static const size_t lengths[] = {67, 3500, 9000, LONGEST};
 
 static void *buffer_for_longest(void)

@@ -6,6 +6,9 @@ enum {
     SMALL_ON_ONE_NODE = 16 * 1024,
     SMALL_BETWEEN_NODES = 32 * 1024,
 
+    /* And up to this many, a few ranks do better with two direct rounds. */
+    MEDIUM_ON_ONE_NODE = 2 * 1024 * 1024,
+
     MAX_NODE_WINDOW = 4 * 1024 * 1024, /* the partial results that a node's head holds */
     MIN_PIECE = 4096,
 };
@@ -131,9 +134,15 @@ void zcoll_write_allreduce(zcoll_schedule_t *schedule)
     const bool few = size == 2 || (nodes == 1 && size <= ZCOLL_FEW_RANKS);
     const zcoll_vector_t whole = {input_at(schedule, 0), output_at(schedule, 0), args->count};
 
-    if (small && few && bytes * (size_t)(size - 1) <= SMALL_BETWEEN_NODES) {
+    /* Two nodes send each other as many bytes as in a ring, and halve the system calls. */
+    const bool one_chunk_each =
+        size == 2 && nodes == 2 && !plain && !narrows(schedule) && bytes <= layout->chunk_size;
+    const bool two_rounds_win =
+        !plain && !small && nodes == 1 && few && size > 2 && bytes <= MEDIUM_ON_ONE_NODE;
+
+    if (one_chunk_each || (small && few && bytes * (size_t)(size - 1) <= SMALL_BETWEEN_NODES)) {
         write_exchange(schedule, &whole);
-    } else if (size == 1 || flags & ZCOLL_FLAG_REPRODUCIBLE) {
+    } else if (size == 1 || flags & ZCOLL_FLAG_REPRODUCIBLE || two_rounds_win) {
         zcoll_write_direct_allreduce(schedule);
     } else if (!plain && nodes > 1 && nodes < size) {
         write_by_node(schedule, small);

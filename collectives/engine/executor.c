@@ -146,21 +146,38 @@ static void expect(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_
         zcoll_ask_for_link(engine, flow->peer);
 }
 
-static void write_window(zcoll_engine_t *engine, zcoll_call_t *call, size_t window)
+/* Programs repeat their calls, and writing a small one's schedule is a good part of its time. */
+static void write_or_keep_steps(zcoll_call_t *call, size_t window)
 {
+    const zcoll_args_t *args = &call->args;
     zcoll_schedule_t *schedule = &call->schedule;
-    schedule->args = &call->args;
+    zcoll_shape_t *shape = &call->written_for;
+    const bool plain = window == 0 && !args->extras && !schedule->meets_first &&
+                       !args->blocks.starts &&
+                       !zcoll_traits[args->signature.collective].pairwise_counts;
+    if (plain && shape->channel_plus_1 == call->group->channel + 1ULL &&
+        shape->peer == args->peer && shape->signature.collective == args->signature.collective &&
+        zcoll_signature_equal(&shape->signature, &args->signature))
+        return;
+    schedule->args = args;
     schedule->layout = call->group->layout;
     schedule->window = window;
     zcoll_schedule_write(schedule);
+    const bool whole = plain && !schedule->more && !schedule->failed;
+    *shape = (zcoll_shape_t){whole ? call->group->channel + 1ULL : 0, args->signature, args->peer};
+}
+
+static void write_window(zcoll_engine_t *engine, zcoll_call_t *call, size_t window)
+{
+    zcoll_schedule_t *schedule = &call->schedule;
+    write_or_keep_steps(call, window);
     call->next_step = 0;
     if (schedule->scratch_size > call->scratch_capacity) {
         free(call->scratch);
         call->scratch = aligned_alloc(64, schedule->scratch_size);
         call->scratch_capacity = call->scratch ? schedule->scratch_size : 0;
-        schedule->failed |= !call->scratch;
     }
-    if (schedule->failed)
+    if (schedule->failed || schedule->scratch_size > call->scratch_capacity)
         zcoll_group_out_of_memory(engine, call->group);
     for (size_t i = 0; i < schedule->step_count; i++) {
         expect(engine, call, &schedule->steps[i], &schedule->steps[i].left);

@@ -112,6 +112,13 @@ struct zcoll_group {
     bool failed_before_entry;
 };
 
+/* All that a plain call's schedule depends on. */
+typedef struct {
+    uint64_t channel_plus_1; /* 0 for none */
+    zcoll_signature_t signature;
+    int peer;
+} zcoll_shape_t;
+
 struct zcoll_call {
     zcoll_call_t *prev, *next; /* pending, or spare */
     zcoll_call_t *prev_running, *next_running;
@@ -127,6 +134,7 @@ struct zcoll_call {
     zcoll_packed_header_t header;
 
     zcoll_schedule_t schedule;
+    zcoll_shape_t written_for; /* what the schedule is the whole of; it outlives the call */
     size_t next_step;
     zcoll_flow_t *flows, *used_flows;
     int flow_capacity;

@@ -160,7 +160,9 @@ static void release(zcoll_link_t *link)
     self->read = end_of(self->read, self->incoming_size);
     atomic_store_explicit(&self->in->released, ++self->received - FIRST_COUNT,
                           memory_order_release);
-    self->news |= WANTS_ROOM;
+    /* A writer that lacks slots has filled them all, so it need not hear of each. */
+    if (self->incoming_size > INLINE_SIZE || self->received % (SLOTS / 8) == 0)
+        self->news |= WANTS_ROOM;
     if (self->incoming_size >= URGENT_SIZE)
         flush(link);
 }

@@ -57,7 +57,9 @@ static void keep(zcoll_stream_t *self, const char *bytes, size_t size)
 static size_t send_parts(zcoll_stream_t *self, const struct iovec *parts, int count)
 {
     const struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count};
-    const ssize_t sent = sendmsg(self->socket, &message, MSG_NOSIGNAL);
+    const ssize_t sent = count == 1
+                             ? send(self->socket, parts->iov_base, parts->iov_len, MSG_NOSIGNAL)
+                             : sendmsg(self->socket, &message, MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR)
         self->write_error = errno;
     return sent < 0 ? 0 : (size_t)sent;
