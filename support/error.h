@@ -5,7 +5,8 @@
 
 #define ZCOLL_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
-enum { ZCOLL_MAX_TEXT = 1024 };
+/* Small enough that a request, which holds one, comes from malloc's per-thread cache. */
+enum { ZCOLL_MAX_TEXT = 960 };
 
 typedef struct {
     zcoll_status_t status;
@@ -13,11 +14,12 @@ typedef struct {
 } zcoll_cause_t;
 
 /* Control characters become spaces, since the text may be a peer's and end on a terminal. */
-ZCOLL_PRINTF(3)
-void zcoll_cause_set(zcoll_cause_t *cause, zcoll_status_t status, const char *format, ...);
+__attribute__((cold))
+ZCOLL_PRINTF(3) void zcoll_cause_set(zcoll_cause_t *cause, zcoll_status_t status,
+                                     const char *format, ...);
 
 /* Set this thread's last error. The arguments may include the previous one. */
-ZCOLL_PRINTF(1) void zcoll_error_set(const char *format, ...);
+__attribute__((cold)) ZCOLL_PRINTF(1) void zcoll_error_set(const char *format, ...);
 
 /* A macro, so that the compiler and the linter see which status comes back. */
 #define zcoll_fail(status, ...) (zcoll_error_set(__VA_ARGS__), (status))
@@ -27,7 +29,7 @@ ZCOLL_PRINTF(1) void zcoll_error_set(const char *format, ...);
 #define ZCOLL_TRY(expression)                                                                      \
     do {                                                                                           \
         const zcoll_status_t tried = (expression);                                                 \
-        if (tried != ZCOLL_OK)                                                                     \
+        if (__builtin_expect(tried != ZCOLL_OK, 0))                                                \
             return tried;                                                                          \
     } while (0)
 

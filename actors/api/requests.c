@@ -22,8 +22,9 @@ static zcoll_status_t refuse_outsider(const zcoll_set_t *set, const zcoll_order_
                       name);
 }
 
-zcoll_status_t zcoll_call(zcoll_set_t *set, const zcoll_order_t *order,
-                          const zcoll_options_t *options)
+/* After so many checks that could return, GCC would take the rest for rarely run. */
+__attribute__((hot)) zcoll_status_t zcoll_call(zcoll_set_t *set, const zcoll_order_t *order,
+                                               const zcoll_options_t *options)
 {
     zcoll_request_t **handle = options ? options->request : NULL, *request = NULL;
     if (handle)

@@ -145,7 +145,7 @@ void zcoll_driver_leave(zcoll_driver_t *driver)
     if (!orphaned)
         return;
     atomic_store_explicit(&driver->left_calls, true, memory_order_relaxed);
-    if (!atomic_exchange(&driver->actor_summoned, true))
+    if (!driver->actor_summoned && !atomic_exchange(&driver->actor_summoned, true))
         zcoll_bell_ring(driver->actor_bell);
 }
 

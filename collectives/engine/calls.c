@@ -34,7 +34,6 @@ static zcoll_call_t *new_call(zcoll_engine_t *engine, int set_size)
     call->used_flows = call->awaited = NULL;
     call->running = call->matched = call->scheduled = call->reported = false;
     call->moved = true;
-    call->header.size = 0;
     return call;
 }
 
@@ -197,8 +196,10 @@ void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args
         call->sequence = args->signature.collective == ZCOLL_SEND
                              ? group->ledgers[args->peer].sends++
                              : queue->next_sequence++;
-        zcoll_call_pack_header(call, args->signature.count);
+    } else {
+        call->sequence = args->peer >= 0 ? group->ledgers[args->peer].next_received : 0;
     }
+    zcoll_call_pack_header(call, args->signature.count);
     call->schedule.meets_first = queue && must_meet(queue, args, group->members.size);
     if (queue)
         join_queue(engine, call, queue);

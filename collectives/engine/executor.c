@@ -56,6 +56,7 @@ static bool spend_budget(zcoll_engine_t *engine, zcoll_call_t *call)
 static void return_budget(zcoll_engine_t *engine, zcoll_call_t *call)
 {
     zcoll_ledger_t *ledger = &call->group->ledgers[call->args.peer];
+    ledger->next_received = call->sequence + 1;
     ledger->unreceipted += budget_cost(&call->args);
     const zcoll_header_t receipt = {
         .kind = ZCOLL_RECEIPT, .channel = call->group->channel, .value = ledger->unreceipted};

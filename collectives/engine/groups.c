@@ -118,9 +118,10 @@ zcoll_queue_t *zcoll_queue_find(zcoll_group_t *group, zcoll_queue_id_t id)
 {
     if (id.kind == ZCOLL_COLLECTIVES && id.key == 0)
         return &group->unkeyed;
-    zcoll_queue_t *queue;
-    HASH_FIND(hh, group->queues, &id, sizeof id, queue);
-    return queue;
+    zcoll_queue_t *queue = group->last_found[id.kind];
+    if (!queue || queue->id.key != id.key || queue->id.rank != id.rank)
+        HASH_FIND(hh, group->queues, &id, sizeof id, queue);
+    return group->last_found[id.kind] = queue;
 }
 
 zcoll_queue_t *zcoll_queue_for(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_queue_id_t id)
@@ -156,6 +157,7 @@ void zcoll_queue_free_if_idle(zcoll_group_t *group, zcoll_queue_t *queue)
         queue->parcels)
         return;
     HASH_DELETE(hh, group->queues, queue);
+    group->last_found[queue->id.kind] = NULL;
     group->tag_count--;
     free(queue);
 }

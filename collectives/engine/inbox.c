@@ -224,8 +224,9 @@ const void *zcoll_inbox_take(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_f
         if (!link || link->damage || call->group->failure || !link->ops->peek(link, &frame))
             return NULL;
         /* The header that is due is known to the byte, which checks the signature too. */
-        const bool due = call->matched && frame.header_size == call->header.size &&
+        const bool due = frame.header_size == call->header.size &&
                          memcmp(frame.header, call->header.bytes, frame.header_size) == 0;
+        call->matched |= due;
         routing = due ? FOR_THE_ASKER : route(engine, peer, &frame, call);
     }
     if (routing == NOT_YET || !has_size(engine, call, flow, frame.payload_size, size))

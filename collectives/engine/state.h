@@ -80,6 +80,7 @@ typedef struct {
 /* What sends and receives with one member have in common. */
 typedef struct {
     uint64_t sends, unreceived, unreceipted;
+    uint64_t next_received; /* a guess at the sequence of the next message */
 } zcoll_ledger_t;
 
 /* The broker's view of who is holding a call up. */
@@ -95,7 +96,7 @@ struct zcoll_group {
     uint32_t channel;
     zcoll_members_t members; /* none while only peers have spoken of the set */
     zcoll_layout_t *layout;  /* from its first call after the roster */
-    zcoll_queue_t unkeyed, *queues;
+    zcoll_queue_t unkeyed, *queues, *last_found[ZCOLL_RECEIVES + 1];
     size_t key_count, tag_count;
     zcoll_signature_t last_signature; /* of the last unkeyed collective */
     zcoll_call_t *wildcards;          /* unmatched receives from any rank, and any behind them */
