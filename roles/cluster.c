@@ -1,5 +1,4 @@
-#include "roles/cluster.h"
-
+/* Cluster descriptions in the form of TF_CONFIG, and one task's place in them. */
 #include "support/basics.h"
 #include "support/error.h"
 
@@ -9,7 +8,7 @@ static const char *const role_names[] = {"chief", "worker", "ps", "evaluator"};
 
 const char *zcoll_role_name(zcoll_role_t role)
 {
-    return role_names[role];
+    return (unsigned)role < ZCOLL_NO_ROLE ? role_names[role] : NULL;
 }
 
 static zcoll_role_t role_named(const char *name)
@@ -25,7 +24,7 @@ static long index_from_text(const char *text)
 {
     char *end;
     const long index = strtol(text, &end, 10);
-    return end == text || *end || index < 0 ? -1 : index;
+    return end == text || *end || index < 0 || index > INT32_MAX ? -1 : index;
 }
 
 /* Templates write 1 as "1" or 1.0. */
@@ -106,46 +105,75 @@ static zcoll_status_t read_jobs(job_t jobs[ZCOLL_NO_ROLE], json_t *cluster, long
     return ZCOLL_OK;
 }
 
+/* The first of these roles that the cluster has. */
+static const char *leader_among(const job_t *jobs, bool with_ps)
+{
+    if (with_ps && jobs[ZCOLL_PS].count)
+        return "/job:ps/replica:0/task:0";
+    if (jobs[ZCOLL_CHIEF].count)
+        return "/job:chief/replica:0/task:0";
+    return jobs[ZCOLL_WORKER].count ? "/job:worker/replica:0/task:0" : NULL;
+}
+
+static void answer(zcoll_task_t *task, const job_t *jobs)
+{
+    const job_t *chief = &jobs[ZCOLL_CHIEF], *workers = &jobs[ZCOLL_WORKER];
+    const int trainers = chief->count + workers->count;
+    const bool empty = trainers + jobs[ZCOLL_PS].count + jobs[ZCOLL_EVALUATOR].count == 0;
+    const bool trains = task->role <= ZCOLL_WORKER, evaluates = task->role == ZCOLL_EVALUATOR;
+    const bool runs_alone = empty && !evaluates;
+
+    task->id_in_cluster = task->role == ZCOLL_WORKER ? chief->count + workers->before
+                          : trains || evaluates      ? 0
+                                                     : -1;
+    task->worker_count = trains ? trainers : evaluates ? 1 : -1;
+    task->is_chief = task->id_in_cluster == 0;
+    task->collective_leader = empty || evaluates ? "" : leader_among(jobs, false);
+    task->coordination_leader = empty ? "" : leader_among(jobs, true);
+    if (trainers && !evaluates)
+        zcoll_append(task->leader_address, sizeof task->leader_address, "%s",
+                     (chief->count ? chief : workers)->first_address);
+    task->saves_checkpoints = runs_alone || (trains && task->is_chief);
+    task->loads_checkpoints =
+        task->saves_checkpoints || evaluates || (trains && jobs[ZCOLL_PS].count == 0);
+}
+
 static zcoll_status_t place_task(zcoll_task_t *task, json_t *root)
 {
     if (!json_is_object(root))
         return zcoll_fail(ZCOLL_EINVAL, "it must be a JSON object");
-    json_t *cluster = json_object_get(root, "cluster");
-    const json_t *own = json_object_get(root, "task");
-    const char *type = json_string_value(json_object_get(own, "type"));
+    const json_t *own = json_object_get(root, "task"), *type_field = json_object_get(own, "type");
+    const char *type = json_string_value(type_field);
     const long index = index_from_json(json_object_get(own, "index"));
     job_t jobs[ZCOLL_NO_ROLE] = {0};
-    ZCOLL_TRY(read_jobs(jobs, cluster, index));
-    const job_t *chief = &jobs[ZCOLL_CHIEF], *workers = &jobs[ZCOLL_WORKER];
-    const int trainers = chief->count + workers->count;
-    *task = (zcoll_task_t){.role = type ? role_named(type) : ZCOLL_NO_ROLE, .worker_count = 1};
-    if (!type && trainers == 0)
-        return ZCOLL_OK;
-    if (!type)
-        return zcoll_fail(ZCOLL_EINVAL, "there is no task.type; add \"task\": {\"type\": "
-                                        "\"worker\", \"index\": 0}, or the like");
-    if (task->role == ZCOLL_NO_ROLE)
-        return zcoll_fail(ZCOLL_EINVAL,
-                          "task.type is \"%s\"; it must be chief, worker, ps or evaluator", type);
-    if (index < 0)
-        return zcoll_fail(ZCOLL_EINVAL, "task.index must be a whole number from 0 up");
-    const job_t *job = &jobs[task->role];
-    if (!job->has_wanted && !(task->role == ZCOLL_EVALUATOR && job->count == 0 && index == 0))
-        return zcoll_fail(ZCOLL_EINVAL, "the cluster has no %s with index %ld; it lists %d", type,
-                          index, job->count);
-    if (task->role <= ZCOLL_WORKER) {
-        task->id_in_cluster = task->role == ZCOLL_WORKER ? chief->count + job->before : 0;
-        task->worker_count = trainers;
-        zcoll_append(task->leader_address, sizeof task->leader_address, "%s",
-                     (chief->count ? chief : workers)->first_address);
+    ZCOLL_TRY(read_jobs(jobs, json_object_get(root, "cluster"), index));
+    *task = (zcoll_task_t){.role = type ? role_named(type) : ZCOLL_NO_ROLE, .index = (int)index};
+    if (type_field && !json_is_null(type_field)) {
+        if (task->role == ZCOLL_NO_ROLE)
+            return zcoll_fail(ZCOLL_EINVAL,
+                              "task.type is \"%s\"; it must be chief, worker, ps or evaluator",
+                              type ? type : "no text");
+        if (index < 0)
+            return zcoll_fail(ZCOLL_EINVAL, "task.index must be a whole number from 0 up");
+        const job_t *job = &jobs[task->role];
+        if (!job->has_wanted && !(task->role == ZCOLL_EVALUATOR && job->count == 0 && index == 0))
+            return zcoll_fail(ZCOLL_EINVAL, "the cluster has no %s with index %ld; it lists %d",
+                              type, index, job->count);
     }
+    answer(task, jobs);
     return ZCOLL_OK;
 }
 
-zcoll_status_t zcoll_cluster_read(zcoll_task_t *task, const char *json)
+zcoll_status_t zcoll_task_read(zcoll_task_t *task, const char *json)
 {
+    if (!task)
+        return zcoll_fail(ZCOLL_EINVAL, "the place for the task is NULL");
+    if (!json && !(json = getenv("TF_CONFIG")))
+        json = "";
+    size_t length;
+    json = zcoll_trim(json, &length);
     json_error_t error;
-    json_t *root = json_loads(json, JSON_REJECT_DUPLICATES, &error);
+    json_t *root = json_loads(length ? json : "{}", JSON_REJECT_DUPLICATES, &error);
     if (!root)
         return zcoll_fail(ZCOLL_EINVAL, "it is not JSON: %s (line %d, column %d)", error.text,
                           error.line, error.column);

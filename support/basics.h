@@ -48,3 +48,6 @@ void *zcoll_duplicate(const void *bytes, size_t size);
 
 /* For qsort and bsearch. */
 int zcoll_compare_ints(const void *left, const void *right);
+
+/* The text without a byte order mark or blanks at either end, as a start and a length. */
+const char *zcoll_trim(const char *text, size_t *length);

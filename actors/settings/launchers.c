@@ -1,7 +1,6 @@
 #include "actors/settings/launchers.h"
 
 #include "actors/settings/variables.h"
-#include "roles/cluster.h"
 #include "support/basics.h"
 
 #include <sys/socket.h>
@@ -59,9 +58,11 @@ static zcoll_status_t from_tf_config(zcoll_launch_t *launch)
     if (!zcoll_variable_is_set("TF_CONFIG"))
         return ZCOLL_OK;
     zcoll_task_t task;
-    size_t length;
-    if (zcoll_cluster_read(&task, zcoll_trim(getenv("TF_CONFIG"), &length)) != ZCOLL_OK)
+    if (zcoll_task_read(&task, NULL) != ZCOLL_OK)
         return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: %s", zcoll_last_error());
+    if (task.role == ZCOLL_NO_ROLE && task.collective_leader && *task.collective_leader)
+        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: there is no task.type; add \"task\": "
+                                        "{\"type\": \"worker\", \"index\": 0}, or the like");
     if (task.role == ZCOLL_NO_ROLE)
         return ZCOLL_OK;
     if (task.role == ZCOLL_PS)

@@ -7,18 +7,6 @@
 
 enum { SHORT_VALUE = 64 };
 
-const char *zcoll_trim(const char *text, size_t *length)
-{
-    static const char blanks[] = " \t\r\n", byte_order_mark[] = "\xef\xbb\xbf";
-    if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0)
-        text += strlen(byte_order_mark);
-    text += strspn(text, blanks);
-    *length = strlen(text);
-    while (*length > 0 && strchr(blanks, text[*length - 1]))
-        --*length;
-    return text;
-}
-
 static const char *value_of(const char *name, size_t *length)
 {
     const char *value = getenv(name);

@@ -11,6 +11,3 @@ zcoll_status_t zcoll_variable_seconds(const char *name, double *seconds);
 
 /* `words` ends with NULL; the result is an index. */
 zcoll_status_t zcoll_variable_word(const char *name, const char *const *words, int *index);
-
-/* The text without a byte order mark or blanks at either end, as a start and a length. */
-const char *zcoll_trim(const char *text, size_t *length);

@@ -6,6 +6,7 @@ int run_command(int argc, char **argv);
 int broker_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 int plan_command(int argc, char **argv);
+int cluster_command(int argc, char **argv);
 int keys_command(int argc, char **argv);
 
 #endif

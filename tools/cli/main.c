@@ -18,6 +18,7 @@ static const struct {
     {"broker", broker_command, "run a broker, for jobs that span hosts"},
     {"bench", bench_command, "time collectives and count wrong elements"},
     {"plan", plan_command, "print the rings and trees for a layout of devices"},
+    {"cluster", cluster_command, "answer the role queries for TF_CONFIG"},
     {"keys", keys_command, "print the keys that a ZeroMQ client needs"},
 };
 
