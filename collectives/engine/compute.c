@@ -2,6 +2,8 @@
 #include "collectives/engine/state.h"
 #include "collectives/kernels/kernels.h"
 
+#include <assert.h>
+
 static bool is_plain_copy(const zcoll_step_t *step)
 {
     /* Even a reduction over one rank makes a BOOL 0 or 1. */
@@ -54,6 +56,7 @@ static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *
                 const char *right, char *out, size_t count)
 {
     const zcoll_args_t *args = &call->args;
+    assert(left && out);
     if (is_plain_copy(step)) {
         if (out != left)
             memcpy(out, left, count * zcoll_width(args, step->out.type));

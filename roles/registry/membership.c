@@ -2,6 +2,8 @@
 #include "messages/secrets.h"
 #include "roles/registry/state.h"
 
+#include <assert.h>
+
 typedef struct exit_report {
     struct exit_report *next;
     int rank;
@@ -229,6 +231,7 @@ static zcoll_formation_t *new_formation(zcoll_registry_t *registry, zcoll_job_t 
     formation->registry = registry;
     formation->job = job;
     formation->size = size;
+    assert(!job->formations || job->formations->prev);
     DL_APPEND(job->formations, formation);
     for (int rank = 0; rank < size; rank++) {
         formation->seats[rank].formation = formation;

@@ -2,6 +2,8 @@
  * and whether ranks that never meet have made different calls. */
 #include "roles/registry/state.h"
 
+#include <assert.h>
+
 enum { NAMED_RANKS = 3 };
 
 typedef struct {
@@ -33,6 +35,7 @@ static void stop_waiting(zcoll_seat_t *seat, zcoll_stall_t *stall)
     stall->waiter_count -= stall->waits_for[seat->rank] != 0;
     stall->waits_for[seat->rank] = 0;
     if (stall->waiter_count == 0) {
+        assert((stall == seat->formation->stalls) == !stall->hh.prev);
         HASH_DELETE(hh, seat->formation->stalls, stall);
         free(stall);
     }
