@@ -26,8 +26,7 @@ typedef struct {
     size_t tensor_count;
     zcoll_blocks_t recv_blocks; /* of an uneven all-to-all */
     zcoll_reducer_t reducer;
-    int offsets[ZCOLL_MAX_SUBDIVS], offset_count, max_subdivs;
-    char key_name[ZCOLL_MAX_NAME + 1];
+    int offset_count, max_subdivs;
 
     /* An all-gather that discovers its counts gathers those first, then what stands here. */
     struct {
@@ -37,6 +36,10 @@ typedef struct {
         void **recv;
         void *allocated; /* until the call succeeds */
     } discovery;
+
+    /* Last, and not cleared. */
+    int offsets[ZCOLL_MAX_SUBDIVS];
+    char key_name[ZCOLL_MAX_NAME + 1];
 } zcoll_extras_t;
 
 /* A buffer that holds only this rank's block points at that block, also when in place. */

@@ -252,3 +252,12 @@ int zcoll_connect(const zcoll_address_t *address)
         return discard(connection);
     return connection;
 }
+
+bool zcoll_stays_on_host(int socket)
+{
+    zcoll_address_t local = {0}, remote = {0};
+    if (getsockname(socket, &local.any, &(socklen_t){sizeof local}) != 0 ||
+        getpeername(socket, &remote.any, &(socklen_t){sizeof remote}) != 0)
+        return false;
+    return zcoll_address_is_loopback(&remote) || zcoll_address_same_host(&local, &remote);
+}

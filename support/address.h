@@ -52,3 +52,6 @@ bool zcoll_address_same_host(const zcoll_address_t *left, const zcoll_address_t 
  * that of `address` to `last_port`, and leaves it in `address`. */
 int zcoll_listen(zcoll_address_t *address, int last_port);
 int zcoll_connect(const zcoll_address_t *address);
+
+/* Whether a connected socket's other end is on this host. */
+bool zcoll_stays_on_host(int socket);

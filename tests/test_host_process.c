@@ -262,13 +262,6 @@ static void test_a_late_rank_is_not_buried_in_broadcasts(void **state)
     job_run_on_each_link((job_t){.size = 3}, fall_behind_a_root);
 }
 
-static double processor_seconds(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
-}
-
 static void wait_a_second(rank_t *self)
 {
     expect_set_works(self->world);

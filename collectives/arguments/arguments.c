@@ -12,8 +12,13 @@ int zcoll_position_of(const zcoll_members_t *members, int rank)
 
 zcoll_status_t zcoll_args_need_extras(zcoll_args_t *args)
 {
-    if (!args->extras && !(args->extras = calloc(1, sizeof *args->extras)))
+    if (args->extras)
+        return ZCOLL_OK;
+    /* calloc() would pass by the per-thread cache. */
+    if (!(args->extras = malloc(sizeof *args->extras)))
         return zcoll_out_of_memory();
+    memset(args->extras, 0, offsetof(zcoll_extras_t, offsets));
+    args->extras->key_name[0] = '\0';
     return ZCOLL_OK;
 }
 

@@ -51,7 +51,7 @@ static zcoll_status_t read_key(zcoll_args_t *args, const char *key)
     if (length > ZCOLL_MAX_NAME)
         return zcoll_fail(ZCOLL_EINVAL, "the key is longer than %d bytes", ZCOLL_MAX_NAME);
     ZCOLL_TRY(zcoll_args_need_extras(args));
-    memcpy(args->extras->key_name, key, length);
+    memcpy(args->extras->key_name, key, length + 1);
     args->key = zcoll_hash(key, length, 0) | 1;
     return ZCOLL_OK;
 }

@@ -108,25 +108,47 @@ static char *address_in_group(const zcoll_call_t *call, const zcoll_operand_t *o
     return operand->place == ZCOLL_NOWHERE ? NULL : address_of(call, operand, chunk) + done * width;
 }
 
+/* The step's elements from `done` to `end`; `first` is where the step begins among the tensors. */
 static void run_by_tensor(const zcoll_call_t *call, const zcoll_step_t *step,
-                          const zcoll_step_data_t *data, size_t first)
+                          const zcoll_step_data_t *data, size_t first, size_t done, size_t end,
+                          char *sent)
 {
     const zcoll_args_t *args = &call->args;
     const size_t sent_width = zcoll_width(args, step->out.type);
-    for (size_t index = tensor_at(args, first), done = 0; done < step->count; index++) {
+    for (size_t index = tensor_at(args, first + done); done < end; index++) {
         const zcoll_tensor_t *tensor = &args->extras->tensors[index];
         const size_t within = first + done - args->blocks.starts[index];
-        const size_t count = MIN(tensor->count - within, step->count - done);
+        const size_t count = MIN(tensor->count - within, end - done);
         if (count == 0)
             continue;
         char *out = address_in_group(call, &step->out, NULL, tensor, within, done);
-        char *sent = data->sent ? (char *)data->sent + done * sent_width : NULL;
         run(call, step, address_in_group(call, &step->left, data->left, tensor, within, done),
             address_in_group(call, &step->right, data->right, tensor, within, done),
             out ? out : sent, count);
         if (out && sent)
             memcpy(sent, out, count * sent_width);
+        sent = sent ? sent + count * sent_width : NULL;
         done += count;
+    }
+}
+
+/* Small tensors are gathered here first, since a link's memory takes one long copy much faster
+ * than many short ones. */
+__attribute__((noinline)) static void run_grouped(const zcoll_call_t *call,
+                                                  const zcoll_step_t *step,
+                                                  const zcoll_step_data_t *data, size_t first)
+{
+    _Alignas(64) char gathered[ZCOLL_MAX_ELEMENT_SIZE];
+    const zcoll_args_t *args = &call->args;
+    const size_t width = zcoll_width(args, step->out.type), batch = sizeof gathered / width;
+    if (!data->sent || args->count / args->extras->tensor_count >= batch / 2) {
+        run_by_tensor(call, step, data, first, 0, step->count, data->sent);
+        return;
+    }
+    for (size_t done = 0; done < step->count; done += batch) {
+        const size_t end = MIN(done + batch, step->count);
+        run_by_tensor(call, step, data, first, done, end, gathered);
+        memcpy((char *)data->sent + done * width, gathered, (end - done) * width);
     }
 }
 
@@ -139,7 +161,7 @@ const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
                                       : is_in_tensors(&step->right) ? &step->right
                                                                     : &step->out;
         if (is_in_tensors(user)) {
-            run_by_tensor(call, step, data, user->at / call->args.element_size);
+            run_grouped(call, step, data, user->at / call->args.element_size);
             return data->sent;
         }
     }

@@ -1,5 +1,6 @@
 #include "messages/links/tcp.h"
 
+#include "support/address.h"
 #include "support/basics.h"
 
 #include <endian.h>
@@ -239,6 +240,9 @@ zcoll_link_t *zcoll_tcp_link_new(zcoll_stream_t *stream, double patience)
     self->stream = stream;
     self->patience = patience;
     const int socket = zcoll_stream_socket(stream);
+    /* Within a host there is no path to pace for, and BBR's pacing halves the rate. */
+    if (zcoll_stays_on_host(socket))
+        setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
     const int interval = (int)fmin(ceil(patience / PROBES_IN_PATIENCE), MAX_PROBE_INTERVAL);
     setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &interval, sizeof interval);
     setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &interval, sizeof interval);

@@ -26,3 +26,10 @@ long status_kib(const char *name)
     fclose(file);
     return strtol(line + strlen(name), NULL, 10);
 }
+
+double processor_seconds(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}

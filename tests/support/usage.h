@@ -7,6 +7,9 @@ int count_entries(const char *folder);
 /* A figure of /proc/self/status, such as "VmHWM:", in KiB. */
 long status_kib(const char *name);
 
+/* Used so far, by all its threads. */
+double processor_seconds(void);
+
 /* A sanitizer's own memory and time would drown what is being measured. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define skip_if_sanitized() skip()

@@ -106,13 +106,9 @@ typedef union {
 
 static bool may_be_plain(const zcoll_switchboard_t *self, const zcoll_line_t *line)
 {
-    if (self->settings.encrypt != ZCOLL_ENCRYPT_AUTO)
-        return self->settings.encrypt == ZCOLL_ENCRYPT_OFF;
-    zcoll_address_t local = {0}, remote = {0};
-    if (getsockname(line->socket, &local.any, &(socklen_t){sizeof local}) != 0 ||
-        getpeername(line->socket, &remote.any, &(socklen_t){sizeof remote}) != 0)
-        return false;
-    return zcoll_address_is_loopback(&remote) || zcoll_address_same_host(&local, &remote);
+    const zcoll_encrypt_t mode = self->settings.encrypt;
+    return mode == ZCOLL_ENCRYPT_OFF ||
+           (mode == ZCOLL_ENCRYPT_AUTO && zcoll_stays_on_host(line->socket));
 }
 
 static bool send_greeting(zcoll_switchboard_t *self, zcoll_line_t *line, const char *type)
