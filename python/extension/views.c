@@ -1,10 +1,11 @@
 #include "views.h"
 
-static PyObject *exchange_name;
+static PyObject *exchange_name, *is_neg_name;
 
 bool views_init(void)
 {
-    return (exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__"));
+    return (exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__")) &&
+           (is_neg_name = PyUnicode_InternFromString("is_neg"));
 }
 
 /* ---- Items ---- */
@@ -57,8 +58,21 @@ static bool holds_objects(const char *format)
 
 /* ---- Layout ---- */
 
+/* torch lends a tensor's own shape and strides, which t_() or squeeze_() changes during a call. */
+static bool keep_layout(view_t *view)
+{
+    const size_t ndim = (size_t)view->ndim, size = ndim * sizeof(int64_t);
+    if (!(view->kept_layout = allocate(2, size)))
+        return false;
+    view->shape = memcpy(view->kept_layout, view->shape, size);
+    view->strides = memcpy(view->kept_layout + ndim, view->strides, size);
+    return true;
+}
+
 static bool lay_out(view_t *view, bool read_only)
 {
+    if (view->item_size == 0)
+        return refuse("the array's elements have no bytes");
     if (view->written && read_only)
         return refuse("the output is read-only");
     int64_t items = 1;
@@ -75,7 +89,7 @@ static bool lay_out(view_t *view, bool read_only)
     if (view->written && repeats)
         return refuse("the output has several elements in one place; it was broadcast or expanded");
     view->strided = view->data;
-    return (view->data = allocate((size_t)items, (size_t)view->item_size));
+    return (view->data = allocate((size_t)items, (size_t)view->item_size)) && keep_layout(view);
 }
 
 static inline void copy_row(char *packed, char *row, int64_t length, int64_t stride, size_t size,
@@ -211,9 +225,21 @@ static bool take_tensor(view_t *view, PyObject *object)
     return take_capsule(view, object);
 }
 
+/* torch exports x.conj().imag as the memory of x.imag, and does not say that the signs differ. */
+static bool check_sign(PyObject *object)
+{
+    PyObject *answer = PyObject_CallMethodObjArgs(object, is_neg_name, NULL);
+    if (!answer && !PyErr_ExceptionMatches(PyExc_AttributeError))
+        return false;
+    PyErr_Clear();
+    const bool negated = answer == Py_True;
+    Py_XDECREF(answer);
+    return !negated || refuse("the tensor is negated lazily; use its resolve_neg()");
+}
+
 static bool open_tensor(view_t *view, PyObject *object)
 {
-    if (!take_tensor(view, object))
+    if (!check_sign(object) || !take_tensor(view, object))
         return false;
     if (view->versioned && view->versioned->major != DL_MAJOR)
         return refuse("the array speaks DLPack %u, not 1", view->versioned->major);
@@ -243,6 +269,7 @@ void view_close(view_t *view)
 {
     if (view->strided)
         free(view->data);
+    free(view->kept_layout);
     if (view->buffer.obj)
         PyBuffer_Release(&view->buffer);
     if (view->versioned && view->versioned->release)

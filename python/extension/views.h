@@ -23,6 +23,7 @@ typedef struct {
     char *strided; /* the object's own memory, if `data` is a packed copy */
     int ndim;
     const int64_t *shape, *strides;
+    int64_t *kept_layout; /* holds both, if the object is strided */
     int64_t stride_unit, item_size;
 
     Py_buffer buffer;

@@ -154,6 +154,7 @@ REFUSALS = {
     "of Python objects": lambda w: w.broadcast(
         np.zeros(1, [("t", "M8[s]"), ("o", "O")])
     ),
+    "elements have no bytes": lambda w: w.alltoall(np.zeros(2, "V0")),
     "float32 and int32": lambda w: w.allreduce(floats(2), out=np.zeros(2, np.int32)),
     "out has 3 elements, but needs 2": lambda w: w.allreduce(floats(2), out=floats(3)),
     "out has 3 elements, but needs 4": lambda w: w.allgather(floats(2), floats(3)),

@@ -120,6 +120,17 @@ def test_calls_that_need_credit(job, kinds):
         on_each(ranks, calls)
 
 
+def test_broadcast_from_a_script_that_then_makes_no_call(job):
+    """The chunks arrive though the script never again reads from its sockets."""
+    sent = values_of(0, 700_000, "B")
+    received = array("B", bytes(len(sent)))
+    with members(job, "sc") as (root, me):
+        request = me.broadcast(received, 0, timeout=PATIENCE, async_op=True)
+        root.broadcast(sent, 0)
+        request.wait()
+    assert received == sent
+
+
 @pytest.mark.parametrize("op", ["prod", "min", "max"])
 def test_other_ops(job, op):
     def call(me):

@@ -18,6 +18,16 @@ def test_one_column(dtype):
         assert table.tolist() == [[0, 2], [2, 6], [4, 10]]
 
 
+def test_shape_that_changes_during_a_call():
+    @on_ranks(2)
+    def _(world):
+        transposed = torch.arange(6).view(2, 3).t()
+        request = world.allreduce(transposed, async_op=True)
+        transposed.t_()
+        request.wait()
+        assert transposed.tolist() == [[0, 2, 4], [6, 8, 10]]
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -25,8 +35,9 @@ def test_one_column(dtype):
         lambda: torch.ones(3, device="meta"),
         lambda: torch.ones(3).to_sparse(),
         lambda: torch.ones(3, dtype=torch.complex64).conj(),
+        lambda: torch.ones(3, dtype=torch.complex64).conj().imag,
     ],
-    ids=["expanded", "meta", "sparse", "conjugated"],
+    ids=["expanded", "meta", "sparse", "conjugated", "negated"],
 )
 def test_tensor_without_plain_memory_is_refused(make):
     with zcoll.Device() as device, pytest.raises((RuntimeError, BufferError)):
