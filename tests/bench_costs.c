@@ -213,7 +213,7 @@ static void free_network(network_t *network)
 /* Each rank is a process, and a host has consecutive ranks. */
 static zcoll_layout_t *describe_hosts(const zcoll_members_t *world, int ranks_a_host)
 {
-    zcoll_member_t *members = checked(calloc((size_t)world->size, sizeof *members));
+    zcoll_member_t *members = checked(calloc((unsigned)world->size, sizeof *members));
     for (int rank = 0; rank < world->size; rank++)
         members[rank] = (zcoll_member_t){
             .process = (uint64_t)rank, .node = (uint64_t)(rank / ranks_a_host), .shm = "offered"};

@@ -9,8 +9,11 @@ enum {
     /* And up to this many, a few ranks do better with two direct rounds. */
     MEDIUM_ON_ONE_NODE = 2 * 1024 * 1024,
 
-    MAX_NODE_WINDOW = 4 * 1024 * 1024, /* the partial results that a node's head holds */
-    MIN_PIECE = 4096,
+    /* What a node reduces before crossing the network. With many nodes it grows, to keep pieces
+     * worth a round; less so for 16-bit floats, whose partial results need memory of their own. */
+    NODE_WINDOW = 4 * 1024 * 1024,
+    MIN_PIECE = 64 * 1024,
+    MIN_WIDENED_PIECE = 4 * 1024,
 };
 
 static zcoll_vector_t window_vector(zcoll_schedule_t *schedule, size_t length)
@@ -69,7 +72,8 @@ static void write_by_node(zcoll_schedule_t *schedule, bool small)
     const size_t width = zcoll_width(schedule->args, wide), chunk = chunk_count(schedule, wide);
     const int lanes = chunks_in_flight(schedule, heads.size);
     const size_t pieces = (size_t)lanes * (size_t)heads.size;
-    const size_t piece = MIN(chunk, MAX(MAX(MAX_NODE_WINDOW / pieces, MIN_PIECE) / width, 1));
+    const size_t least = wide == schedule->args->type ? MIN_PIECE : MIN_WIDENED_PIECE;
+    const size_t piece = MIN(chunk, MAX(MAX(NODE_WINDOW / pieces, least) / width, 1));
     zcoll_vector_t vector = window_vector(schedule, small ? chunk : piece * pieces);
 
     const size_t parts = MAX(zcoll_divide_up(vector.count, chunk), 1);
