@@ -120,8 +120,9 @@ def test_calls_that_need_credit(job, kinds):
         on_each(ranks, calls)
 
 
-def test_broadcast_from_a_script_that_then_makes_no_call(job):
-    """The chunks arrive though the script never again reads from its sockets."""
+@pytest.mark.parametrize("attempt", range(10))
+def test_broadcast_from_a_script_that_then_makes_no_call(job, attempt):
+    """Repeated, because a stall would depend on when the chunks arrive."""
     sent = values_of(0, 700_000, "B")
     received = array("B", bytes(len(sent)))
     with members(job, "sc") as (root, me):
