@@ -178,7 +178,7 @@ static void test_an_injected_failure_reaches_every_rank_with_its_cause(void **st
 {
     (void)state;
     simulated_call_t calls[MAX_SIZE], later[MAX_SIZE];
-    for (uint64_t seed = 0; seed < seeds(300); seed++) {
+    for (uint64_t seed = 0; seed < seeds(750); seed++) {
         simulation_t simulation = random_simulation(seed, 2);
         simulation.fail_after = 1 + (int)(seed % (uint64_t)(2 * simulation.size - 2));
         simulator_t *simulator = simulator_new(&simulation);

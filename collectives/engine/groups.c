@@ -193,6 +193,17 @@ void zcoll_call_fail_for_departure(zcoll_engine_t *engine, const zcoll_call_t *c
 
 /* ---- Failure ---- */
 
+void zcoll_group_pass_on_failure(zcoll_engine_t *engine, const zcoll_group_t *group,
+                                 zcoll_peer_t *peer)
+{
+    if (!group->failure || !group->members.ranks ||
+        zcoll_position_of(&group->members, peer->rank) < 0)
+        return;
+    const zcoll_header_t header = {
+        .kind = ZCOLL_FAILURE, .channel = group->channel, .value = group->failure->status};
+    zcoll_post_note(engine, peer, &header, group->failure->text);
+}
+
 void zcoll_group_fail(zcoll_engine_t *engine, zcoll_group_t *group, const zcoll_cause_t *cause,
                       bool tell_broker)
 {
@@ -202,14 +213,9 @@ void zcoll_group_fail(zcoll_engine_t *engine, zcoll_group_t *group, const zcoll_
         group->failure = &no_memory;
     engine->must_reap = engine->moved = true;
 
-    /* The links carry it too: ahead of this rank's exit, and where there is no broker. */
-    const zcoll_header_t header = {
-        .kind = ZCOLL_FAILURE, .channel = group->channel, .value = cause->status};
     zcoll_peer_t *peer;
-    LL_FOREACH2(engine->linked, peer, next_linked) {
-        if (group->members.ranks && zcoll_position_of(&group->members, peer->rank) >= 0)
-            zcoll_post_note(engine, peer, &header, cause->text);
-    }
+    LL_FOREACH2(engine->linked, peer, next_linked)
+        zcoll_group_pass_on_failure(engine, group, peer);
     if (tell_broker) {
         zcoll_record_t record = zcoll_record_of_cause("fail", cause);
         zcoll_record_add_number(&record, "channel", group->channel);

@@ -17,6 +17,8 @@ void zcoll_engine_add_link(zcoll_engine_t *engine, int rank, zcoll_link_t *link)
         LL_PREPEND2(engine->linked, peer, next_linked);
     peer->link = link;
     zcoll_forget_unreachable(peer);
+    for (const zcoll_group_t *group = engine->groups; group; group = group->hh.next)
+        zcoll_group_pass_on_failure(engine, group, peer);
 }
 
 void zcoll_forget_unreachable(zcoll_peer_t *peer)

@@ -190,7 +190,11 @@ void zcoll_parcels_free(zcoll_parcel_t **parcels);
 void zcoll_group_fail(zcoll_engine_t *engine, zcoll_group_t *group, const zcoll_cause_t *cause,
                       bool tell_broker);
 
-/* The same, for a cause found here. */
+/* Links carry a failure too: ahead of this rank's exit, and where there is no broker. */
+void zcoll_group_pass_on_failure(zcoll_engine_t *engine, const zcoll_group_t *group,
+                                 zcoll_peer_t *peer);
+
+/* zcoll_group_fail(), for a cause found here. */
 #define zcoll_group_failf(engine, group, status, ...)                                              \
     do {                                                                                           \
         zcoll_cause_t found;                                                                       \
