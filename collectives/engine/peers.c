@@ -85,7 +85,9 @@ void zcoll_send_notes(zcoll_engine_t *engine)
 void zcoll_flush_links(zcoll_engine_t *engine)
 {
     for (zcoll_peer_t **at = &engine->unflushed, *peer; (peer = *at);) {
-        peer->unflushed = !peer->link->ops->flush(peer->link) && !peer->link->closed;
+        /* A rank that has what it needs may go before its acknowledgement does. */
+        peer->unflushed =
+            !peer->link->ops->flush(peer->link) && !peer->link->closed && !peer->departure;
         if (peer->unflushed)
             at = &peer->next_unflushed;
         else
