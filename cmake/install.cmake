@@ -3,7 +3,7 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-install(FILES include/zcoll.h TYPE INCLUDE)
+install(DIRECTORY include/ TYPE INCLUDE)
 install(TARGETS zcoll zcoll_static EXPORT zcoll INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 if(TARGET zcoll_program)
@@ -14,7 +14,7 @@ endif()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/zcoll)
 install(EXPORT zcoll NAMESPACE zcoll:: FILE zcollConfig.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(zcollConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(zcollConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/zcollConfigVersion.cmake DESTINATION ${package_dir})
 
 # Libs.private rather than Requires.private: on Debian, `pkg-config --static libzmq` lists

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define ZCOLL_VERSION "0.1.0"
+#define ZCOLL_VERSION "0.2.0"
 #define ZCOLL_API __attribute__((visibility("default")))
 
 enum {
@@ -115,7 +115,7 @@ typedef struct {
     zcoll_encrypt_t encrypt;
     const char *interface;     /* name or address to advertise; NULL: the one facing the broker */
     int first_port, last_port; /* where to listen for peers; 0: any free ports */
-    double peer_timeout;       /* seconds to accept a link, or for a host to answer; 0: 10 */
+    double peer_timeout;       /* seconds until a silent rank counts as lost; 0: 10 */
 
     /* Sets that exist from the start, with ids 1, 2, ... Every rank gives the same list. */
     const zcoll_set_spec_t *sets;
@@ -126,6 +126,14 @@ typedef struct {
     /* A thread that waits in zcoll asks this ten times a second. True aborts the call's set. */
     bool (*interrupted)(void *context);
     void *context;
+
+    /* An elastic rank that finds its job running is a newcomer: its calls fail until it has called
+     * zcoll_regroup(). With a broker and size 0, it can only be that. */
+    bool elastic;
+    int restarts;           /* how often the launcher has started this rank again */
+    int min_size, max_size; /* of later generations; 0: 1, and ZCOLL_MAX_RANKS */
+
+    const char *trace; /* a file to add this rank's timeline to, or NULL */
 } zcoll_config_t;
 
 /* Read the settings that a NULL config stands for, to change some before zcoll_device_new(). */
@@ -348,77 +356,12 @@ ZCOLL_API int zcoll_request_fd(zcoll_request_t *request);
 /* Free the request, cancelling it first if it is not done. Accepts an empty handle. */
 ZCOLL_API void zcoll_request_destroy(zcoll_request_t **request);
 
-/* ---- The broker ---- */
-
-typedef struct zcoll_broker zcoll_broker_t;
-
-/* Run a broker on a thread of this process. `bind` is HOST:PORT, where the host * stands for every
- * interface and port 0 for any free one; NULL is 127.0.0.1:0. A NULL token makes a fresh one. */
-ZCOLL_API zcoll_status_t zcoll_broker_new(zcoll_broker_t **broker, const char *bind,
-                                          const char *token);
-
-/* HOST:PORT for devices to join (with this host's name for *), and the token that they need. */
-ZCOLL_API const char *zcoll_broker_address(const zcoll_broker_t *broker);
-ZCOLL_API const char *zcoll_broker_token(const zcoll_broker_t *broker);
-
-/* For launchers: a rank's process has ended and will not come back, so nobody should wait for it
- * to join. `how` completes "rank 3 ...", as in "exited with status 7". A NULL job is "default".
- * The broker remembers this for good, so give each run a job name of its own. */
-ZCOLL_API zcoll_status_t zcoll_broker_report_exit(zcoll_broker_t *broker, const char *job, int rank,
-                                                  const char *how);
-
-/* Once it is destroyed, or the process exits, serve on for up to this many seconds while members
- * of a formed job remain. The default is 0. */
-ZCOLL_API void zcoll_broker_set_linger(zcoll_broker_t *broker, double seconds);
-
-ZCOLL_API void zcoll_broker_destroy(zcoll_broker_t **broker);
-
-/* ---- Roles: a task's place in a cluster that is described as in TF_CONFIG ---- */
-
-typedef enum { ZCOLL_CHIEF, ZCOLL_WORKER, ZCOLL_PS, ZCOLL_EVALUATOR, ZCOLL_NO_ROLE } zcoll_role_t;
-
-/* A question that has no answer for this task gets -1 or NULL. */
-typedef struct {
-    zcoll_role_t role;
-    int index;
-    bool is_chief; /* also worker 0 where there is no chief, and the evaluator */
-
-    /* The chief and the workers count as one cluster, in that order; the evaluator as its own. */
-    int id_in_cluster, worker_count;
-
-    /* Such as "/job:chief/replica:0/task:0"; "" where none is needed. The texts are static. */
-    const char *collective_leader, *coordination_leader;
-    char leader_address[ZCOLL_MAX_NAME + 9]; /* of the collective leader, or "" */
-
-    /* The chief saves. With ps tasks it alone loads; without, every worker does. */
-    bool saves_checkpoints, loads_checkpoints;
-} zcoll_task_t;
-
-/* Parse and validate a description; NULL stands for the variable TF_CONFIG. */
-ZCOLL_API zcoll_status_t zcoll_task_read(zcoll_task_t *task, const char *json);
-
-/* "chief" and so on; NULL for ZCOLL_NO_ROLE. */
-ZCOLL_API const char *zcoll_role_name(zcoll_role_t role);
-
-/* ---- Plans: the rings and trees of a layout, without running anything ---- */
-
-typedef struct {
-    int size; /* ranks */
-    int ring_count;
-    int *offsets; /* [ring_count] */
-    int *rings;   /* [ring_count * size]: each ring's ranks, in sending order */
-    int *parents; /* [size]: who sends a broadcast to each rank; -1 for the root */
-    int *trees;   /* [size]: the tree of that link: 0 between tasks, t + 1 within task t */
-} zcoll_plan_t;
-
-/* A task is a process, and holds the next devices[t] ranks. With one task all links are in tree 0.
- * `bytes` is the size of the all-reduce, and `root` the source of the broadcast. */
-ZCOLL_API zcoll_status_t zcoll_plan_new(zcoll_plan_t **plan, const int *devices, int task_count,
-                                        size_t bytes, int root, const zcoll_options_t *options);
-ZCOLL_API void zcoll_plan_destroy(zcoll_plan_t **plan);
-
 #ifdef __cplusplus
 }
 #endif
+
+#include "zcoll/broker.h"
+#include "zcoll/plan.h"
+#include "zcoll/roles.h"
 
 #endif

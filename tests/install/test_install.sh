@@ -33,8 +33,8 @@ check_project() {
     done
 }
 
-echo "== The shared library exports exactly what the header declares"
-diff <(grep '^ZCOLL_API' "$prefix/include/zcoll.h" | grep -oP '\bzcoll_\w+(?=\()' | sort) \
+echo "== The shared library exports exactly what the headers declare"
+diff <(grep -rh '^ZCOLL_API' "$prefix/include" | grep -oP '\bzcoll_\w+(?=\()' | sort) \
     <(nm --dynamic --defined-only --format=just-symbols "$libdir/libzcoll.so" | sort)
 
 echo "== The archive holds only zcoll_ names, and no code that ties it to one compiler"
