@@ -1,7 +1,7 @@
 # libzcoll: compiled once, linked as zcoll::zcoll (shared) and zcoll::zcoll_static.
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-     support/*.c messages/*.c collectives/*.c roles/*.c actors/*.c)
+     support/*.c messages/*.c collectives/*.c checkpoints/*.c roles/*.c actors/*.c)
 include(cmake/kernels.cmake)
 
 add_library(zcoll_objects OBJECT ${library_sources})

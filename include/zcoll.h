@@ -361,6 +361,7 @@ ZCOLL_API void zcoll_request_destroy(zcoll_request_t **request);
 #endif
 
 #include "zcoll/broker.h"
+#include "zcoll/checkpoint.h"
 #include "zcoll/plan.h"
 #include "zcoll/roles.h"
 
