@@ -54,6 +54,7 @@ typedef struct {
     zcoll_blocks_t blocks; /* one for each member */
     uint64_t key;
     double timeout;
+    double started; /* for an observer, if there is one */
     int *sender;
     zcoll_extras_t *extras; /* or NULL */
 } zcoll_args_t;

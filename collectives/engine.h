@@ -18,6 +18,9 @@ typedef struct {
     void (*need_link)(void *context, int rank);
     void (*tell_broker)(void *context, zcoll_record_t *record); /* consumes the record */
     void (*warn)(void *context, const char *line);
+    /* NULL, or told of each call as it ends. The cause is NULL for success. */
+    void (*observe)(void *context, uint32_t channel, const zcoll_args_t *args,
+                    const zcoll_cause_t *cause);
 } zcoll_engine_host_t;
 
 /* Where a call's owner learns how it ended. */

@@ -140,7 +140,7 @@ typedef struct {
 ZCOLL_API zcoll_status_t zcoll_config_from_env(zcoll_config_t **config);
 
 /* The same for programs that know their job: only the settings of links, from `link` to
- * `peer_timeout`, are read. */
+ * `peer_timeout`, and `trace` are read. */
 ZCOLL_API zcoll_status_t zcoll_config_links_from_env(zcoll_config_t **config);
 ZCOLL_API void zcoll_config_destroy(zcoll_config_t **config);
 

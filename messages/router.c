@@ -371,3 +371,9 @@ bool zcoll_router_has_clients(const zcoll_router_t *self)
 {
     return self->clients != NULL;
 }
+
+void zcoll_router_clear_states(zcoll_router_t *self)
+{
+    for (zcoll_client_t *client = self->clients; client; client = client->hh.next)
+        client->state = NULL;
+}

@@ -25,6 +25,9 @@ void zcoll_router_arm(zcoll_router_t *router, zcoll_pollset_t *set);
 bool zcoll_router_next(zcoll_router_t *router, zcoll_delivery_t *delivery);
 bool zcoll_router_has_clients(const zcoll_router_t *router);
 
+/* Make every client's `state` NULL again. */
+void zcoll_router_clear_states(zcoll_router_t *router);
+
 /* A record that goes to several clients in a row is held in memory once. */
 void zcoll_router_send(zcoll_router_t *router, zcoll_client_t *const *clients, int count,
                        const zcoll_record_t *record);

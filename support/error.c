@@ -20,6 +20,8 @@ __attribute__((format(printf, 2, 0))) static void format_line(char line[ZCOLL_MA
     line[length] = '\0';
 }
 
+const zcoll_cause_t zcoll_no_memory = {ZCOLL_ESYSTEM, "out of memory"};
+
 void zcoll_cause_set(zcoll_cause_t *cause, zcoll_status_t status, const char *format, ...)
 {
     va_list values;

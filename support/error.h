@@ -13,6 +13,9 @@ typedef struct {
     char text[ZCOLL_MAX_TEXT];
 } zcoll_cause_t;
 
+/* For when there is no memory even for a cause. */
+extern const zcoll_cause_t zcoll_no_memory;
+
 /* Control characters become spaces, since the text may be a peer's and end on a terminal. */
 __attribute__((cold))
 ZCOLL_PRINTF(3) void zcoll_cause_set(zcoll_cause_t *cause, zcoll_status_t status,

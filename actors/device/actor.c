@@ -35,7 +35,7 @@ static void warn(void *context, const char *line)
 
 zcoll_engine_host_t zcoll_device_engine_host(zcoll_device_t *device)
 {
-    return (zcoll_engine_host_t){device, need_link, tell_broker, warn};
+    return (zcoll_engine_host_t){device, need_link, tell_broker, warn, NULL};
 }
 
 /* ---- For the uplink ---- */
@@ -64,8 +64,8 @@ static void hear(void *context, zcoll_reader_t *record, const void *bytes, size_
         zcoll_questions_answer(&self->questions, record);
     } else if (!zcoll_reader_is(record, "roster")) {
         zcoll_mailbox_post(&self->driver.news, ZCOLL_NEWS_RECORD, 0, NULL, bytes, size);
-    } else if (!self->roster && (self->roster = zcoll_roster_read(record, self->size))) {
-        zcoll_switchboard_open(self->switchboard, self->roster);
+    } else if (!self->roster && (self->roster = zcoll_roster_read(record, self->size)) &&
+               zcoll_switchboard_open(self->switchboard, self->roster, self->rank) == ZCOLL_OK) {
         zcoll_mailbox_post(&self->driver.news, ZCOLL_NEWS_ROSTER, 0, self->roster, NULL, 0);
     } else {
         fail(self, &bad_roster);
@@ -95,7 +95,6 @@ zcoll_uplink_host_t zcoll_device_uplink_host(zcoll_device_t *device)
 
 static void run_errands(zcoll_device_t *self)
 {
-    static const zcoll_cause_t no_memory = {ZCOLL_ESYSTEM, "out of memory"};
     for (zcoll_letter_t *letter; (letter = zcoll_mailbox_take(&self->errands)); free(letter)) {
         if (letter->kind == TELL_BROKER)
             zcoll_uplink_send(self->uplink, letter->bytes, letter->size);
@@ -103,7 +102,7 @@ static void run_errands(zcoll_device_t *self)
             zcoll_switchboard_connect(self->switchboard, (int)letter->number);
     }
     if (atomic_exchange(&self->errands.overflowed, false))
-        fail(self, &no_memory);
+        fail(self, &zcoll_no_memory);
 }
 
 bool zcoll_device_turn(void *device, zcoll_pollset_t *set, bool stopping)

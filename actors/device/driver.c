@@ -99,13 +99,12 @@ static void apply(zcoll_engine_t *engine, const zcoll_letter_t *letter)
 
 static bool read_news(zcoll_driver_t *driver)
 {
-    static const zcoll_cause_t no_memory = {ZCOLL_ESYSTEM, "out of memory"};
     if (!zcoll_mailbox_has_mail(&driver->news))
         return false;
     for (zcoll_letter_t *letter; (letter = zcoll_mailbox_take(&driver->news)); free(letter))
         apply(driver->engine, letter);
     if (driver->news.overflowed)
-        zcoll_engine_fail(driver->engine, &no_memory);
+        zcoll_engine_fail(driver->engine, &zcoll_no_memory);
     return true;
 }
 

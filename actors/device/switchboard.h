@@ -11,7 +11,7 @@ typedef struct {
     void *context; /* ZeroMQ's */
     const zcoll_secrets_t *secrets;
     zcoll_driver_t *driver;
-    int rank, size;
+    bool alone; /* there will never be a peer */
     zcoll_link_kind_t link;
     zcoll_encrypt_t encrypt;
     char interface[ZCOLL_MAX_HOST];
@@ -27,8 +27,18 @@ void zcoll_switchboard_destroy(zcoll_switchboard_t *switchboard);
 zcoll_status_t zcoll_switchboard_listen(zcoll_switchboard_t *switchboard,
                                         const zcoll_route_t *route, zcoll_member_t *member);
 
-/* Peers are answered from now on. The roster must outlive the switchboard. */
-void zcoll_switchboard_open(zcoll_switchboard_t *switchboard, const zcoll_roster_t *roster);
+/* Answer the peers of this roster, which must stay until the switchboard is closed. */
+zcoll_status_t zcoll_switchboard_open(zcoll_switchboard_t *switchboard,
+                                      const zcoll_roster_t *roster, int rank);
+
+/* Answer nobody and post no letter until it is opened again. Its links go on working. */
+void zcoll_switchboard_pause(zcoll_switchboard_t *switchboard);
+
+/* Destroy every link, with whatever is still on its way. It goes on listening. */
+void zcoll_switchboard_close(zcoll_switchboard_t *switchboard);
+
+/* ZCOLL_LINK_AUTO if there is no link to that rank. */
+zcoll_link_kind_t zcoll_switchboard_link_kind(const zcoll_switchboard_t *switchboard, int rank);
 
 void zcoll_switchboard_connect(zcoll_switchboard_t *switchboard, int rank);
 void zcoll_switchboard_serve(zcoll_switchboard_t *switchboard);

@@ -14,6 +14,7 @@ typedef struct {
     zcoll_config_t config; /* first, so that freeing it frees its texts */
     char broker[ZCOLL_MAX_ADDRESS], job[ZCOLL_MAX_JOB + 1], interface[ZCOLL_MAX_HOST];
     char token[ZCOLL_MAX_TOKEN + 1], token_origin[ZCOLL_MAX_ORIGIN];
+    char trace[PATH_MAX];
 } settings_t;
 
 static zcoll_status_t read_ports(zcoll_config_t *config)
@@ -47,7 +48,21 @@ static zcoll_status_t read_links(settings_t *settings)
     ZCOLL_TRY(
         zcoll_variable_text("ZCOLL_INTERFACE", settings->interface, sizeof settings->interface));
     config->interface = *settings->interface ? settings->interface : NULL;
+    ZCOLL_TRY(zcoll_variable_text("ZCOLL_TRACE", settings->trace, sizeof settings->trace));
+    config->trace = *settings->trace ? settings->trace : NULL;
     return read_ports(config);
+}
+
+static zcoll_status_t read_elasticity(zcoll_config_t *config)
+{
+    static const char *const switches[] = {"off",  "on", "0",   "1", "false",
+                                           "true", "no", "yes", NULL};
+    int choice = 0;
+    ZCOLL_TRY(zcoll_variable_word("ZCOLL_ELASTIC", switches, &choice));
+    config->elastic = choice % 2;
+    ZCOLL_TRY(zcoll_variable_int("ZCOLL_RESTARTS", 0, INT32_MAX, &config->restarts));
+    ZCOLL_TRY(zcoll_variable_int("ZCOLL_MIN_SIZE", 1, ZCOLL_MAX_RANKS, &config->min_size));
+    return zcoll_variable_int("ZCOLL_MAX_SIZE", 1, ZCOLL_MAX_RANKS, &config->max_size);
 }
 
 /* Every rank derives the same port from the job's name. Within a range it is in the upper half,
@@ -104,6 +119,7 @@ static zcoll_status_t read_job(settings_t *settings)
     zcoll_config_t *config = &settings->config;
     zcoll_launch_t launch;
     ZCOLL_TRY(zcoll_launch_detect(&launch));
+    ZCOLL_TRY(read_elasticity(config));
     config->rank = launch.rank;
     config->size = launch.size;
     config->role = launch.role;
@@ -118,7 +134,9 @@ static zcoll_status_t read_job(settings_t *settings)
     ZCOLL_TRY(zcoll_variable_text("ZCOLL_BROKER", settings->broker, sizeof settings->broker));
     if (*settings->broker && zcoll_endpoint_parse(&endpoint, settings->broker) != ZCOLL_OK)
         return zcoll_fail(ZCOLL_EINVAL, "ZCOLL_BROKER: %s", zcoll_last_error());
-    if (!launch.name && (*settings->broker || zcoll_variable_is_set("ZCOLL_LEADER")))
+    if (!launch.name && *settings->broker && config->elastic)
+        config->size = 0; /* a newcomer */
+    else if (!launch.name && (*settings->broker || zcoll_variable_is_set("ZCOLL_LEADER")))
         return zcoll_fail(ZCOLL_EINVAL,
                           "%s is set, but nothing gives this process a rank; set "
                           "ZCOLL_RANK and ZCOLL_SIZE",

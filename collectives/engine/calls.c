@@ -260,6 +260,8 @@ void zcoll_call_finish(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_c
         zcoll_report_resumed(engine, call);
     if (!cause)
         hand_over_results(call);
+    if (engine->host.observe)
+        engine->host.observe(engine->host.context, call->group->channel, &call->args, cause);
     conclude(call->outcome, cause, call->group->failed_before_entry);
     leave_queue(engine, call);
     DL_DELETE(engine->pending, call);

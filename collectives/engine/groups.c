@@ -4,9 +4,6 @@
 /* Idle queues of sends and receives are kept up to this many, since most tags come again. */
 enum { KEPT_TAGS = 256 };
 
-/* For when there is no memory even for a cause. */
-static zcoll_cause_t no_memory = {ZCOLL_ESYSTEM, "out of memory"};
-
 zcoll_rank_name_t zcoll_name_of(const zcoll_engine_t *engine, int rank)
 {
     return zcoll_rank_name(rank, engine->roster ? &engine->roster->members[rank] : NULL);
@@ -103,8 +100,8 @@ void zcoll_group_free(zcoll_engine_t *engine, zcoll_group_t *group)
         free(queue);
     }
     HASH_DELETE(hh, engine->groups, group);
-    if (group->failure != &no_memory)
-        free(group->failure);
+    if (group->failure != &zcoll_no_memory)
+        free((void *)group->failure);
     free(group->inquiry.missing);
     free(group->removed_by);
     free(group->ledgers);
@@ -210,7 +207,7 @@ void zcoll_group_fail(zcoll_engine_t *engine, zcoll_group_t *group, const zcoll_
     if (group->failure)
         return;
     if (!(group->failure = zcoll_duplicate(cause, sizeof *cause)))
-        group->failure = &no_memory;
+        group->failure = &zcoll_no_memory;
     engine->must_reap = engine->moved = true;
 
     zcoll_peer_t *peer;

@@ -10,6 +10,9 @@ void zcoll_engine_set_broker_trouble(zcoll_engine_t *engine, const char *trouble
 {
     free(engine->broker_trouble);
     engine->broker_trouble = trouble ? strdup(trouble) : NULL;
+    /* A broker that is back may have been started again, and know of no stall. */
+    for (zcoll_call_t *call = engine->pending; call && !trouble; call = call->next)
+        call->reported = false;
 }
 
 static zcoll_group_t *read_group(zcoll_engine_t *engine, zcoll_reader_t *record)

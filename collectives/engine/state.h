@@ -109,7 +109,7 @@ struct zcoll_group {
     zcoll_inquiry_t inquiry;
     double warned_at;
 
-    zcoll_cause_t *failure;
+    const zcoll_cause_t *failure;
     bool failed_before_entry;
 };
 

@@ -115,9 +115,9 @@ static bool send_greeting(zcoll_switchboard_t *self, zcoll_line_t *line, const c
 {
     const zcoll_switchboard_settings_t *settings = &self->settings;
     uint8_t proof[ZCOLL_KEY_SIZE] = {0}, bytes[ZCOLL_GREETING_SIZE] = {0};
-    zcoll_link_proof(proof, settings->secrets, self->roster->formation, settings->rank, line->rank);
+    zcoll_link_proof(proof, settings->secrets, self->roster->formation, self->rank, line->rank);
     zcoll_record_t record = zcoll_record_new(type);
-    zcoll_record_add_number(&record, "rank", (uint64_t)settings->rank);
+    zcoll_record_add_number(&record, "rank", (uint64_t)self->rank);
     zcoll_record_add_bytes(&record, "proof", proof, sizeof proof);
     zcoll_record_add_flag(&record, "plain", line->stream && may_be_plain(self, line));
     if (!record.failed)
@@ -191,14 +191,14 @@ static greeting_t read_greeting(const zcoll_switchboard_t *self, const zcoll_lin
     zcoll_reader_open(&record, line->greeting + 1, MIN(line->greeting[0], ZCOLL_GREETING_SIZE - 1));
     greeting_t greeting = {.busy = zcoll_reader_is(&record, "busy"),
                            .plain = zcoll_read_flag(&record, "plain"),
-                           .rank = zcoll_read_int(&record, "rank", settings->size - 1)};
+                           .rank = zcoll_read_int(&record, "rank", self->size - 1)};
     uint8_t due[ZCOLL_KEY_SIZE];
     size_t size;
     const void *proof = zcoll_read_bytes(&record, "proof", &size);
     greeting.genuine = zcoll_reader_ok(&record) && size == sizeof due &&
-                       greeting.rank != settings->rank &&
+                       greeting.rank != self->rank &&
                        zcoll_link_proof(due, settings->secrets, self->roster->formation,
-                                        greeting.rank, settings->rank) &&
+                                        greeting.rank, self->rank) &&
                        CRYPTO_memcmp(proof, due, size) == 0;
     zcoll_reader_close(&record);
     return greeting;
@@ -257,8 +257,7 @@ static void converse(zcoll_switchboard_t *self, zcoll_line_t *line)
     }
     line->rank = greeting.rank;
     const zcoll_contact_t *contact = &self->contacts[line->rank];
-    if (dialed ? greeting.busy
-               : contact->link || (contact->dial && self->settings.rank < line->rank)) {
+    if (dialed ? greeting.busy : contact->link || (contact->dial && self->rank < line->rank)) {
         if (!dialed)
             send_greeting(self, line, "busy");
         zcoll_line_drop(self, line);
@@ -279,12 +278,12 @@ static void answer_all(zcoll_switchboard_t *self, const zcoll_line_t *listener)
         DL_SEARCH_SCALAR(self->lines, oldest, state, ZCOLL_ANSWERING);
         if (socket < 0 && !oldest) {
             zcoll_cause_t cause;
-            zcoll_cause_set(&cause, ZCOLL_ESYSTEM, "rank %d cannot accept a link: %s",
-                            self->settings.rank, strerror(errno));
+            zcoll_cause_set(&cause, ZCOLL_ESYSTEM, "rank %d cannot accept a link: %s", self->rank,
+                            strerror(errno));
             zcoll_driver_post_cause(self->settings.driver, ZCOLL_NEWS_FAILURE, 0, &cause);
             return;
         }
-        if (oldest && (socket < 0 || self->answering >= self->settings.size + SPARE_ANSWERS))
+        if (oldest && (socket < 0 || self->answering >= self->size + SPARE_ANSWERS))
             zcoll_line_drop(self, oldest);
         zcoll_close_on_fork(socket);
         if (socket >= 0)

@@ -16,7 +16,7 @@ bool zcoll_routed_dial(zcoll_switchboard_t *self, int rank)
         return false;
     zcoll_record_t hello = zcoll_record_new("hello");
     zcoll_record_add_bytes(&hello, "formation", self->roster->formation, ZCOLL_FORMATION_ID_SIZE);
-    zcoll_record_add_number(&hello, "rank", (uint64_t)settings->rank);
+    zcoll_record_add_number(&hello, "rank", (uint64_t)self->rank);
     zcoll_link_t *link = zcoll_socket_send_record(dealer, &hello)
                              ? zcoll_zmq_link_new(dealer, settings->driver->news.bell)
                              : NULL;
@@ -36,10 +36,9 @@ static zcoll_contact_t *read_hello(zcoll_switchboard_t *self, zcoll_reader_t *re
 {
     size_t size;
     const void *formation = zcoll_read_bytes(record, "formation", &size);
-    const int rank = zcoll_read_int(record, "rank", self->settings.size - 1);
-    if (!zcoll_reader_is(record, "hello") || !zcoll_reader_ok(record) ||
-        rank == self->settings.rank || size != ZCOLL_FORMATION_ID_SIZE ||
-        memcmp(formation, self->roster->formation, size) != 0)
+    const int rank = zcoll_read_int(record, "rank", self->size - 1);
+    if (!zcoll_reader_is(record, "hello") || !zcoll_reader_ok(record) || rank == self->rank ||
+        size != ZCOLL_FORMATION_ID_SIZE || memcmp(formation, self->roster->formation, size) != 0)
         return NULL;
     zcoll_contact_t *contact = &self->contacts[rank];
     zcoll_switchboard_connect(self, rank);

@@ -38,7 +38,8 @@ struct zcoll_line {
 
 struct zcoll_switchboard {
     zcoll_switchboard_settings_t settings;
-    const zcoll_roster_t *roster;
+    const zcoll_roster_t *roster; /* NULL while it is paused or closed */
+    int rank, size;
     zcoll_route_t route;
     zcoll_contact_t *contacts;
     int waiting_contacts; /* those with a `give_up_at` */

@@ -12,11 +12,8 @@ zcoll_status_t zcoll_switchboard_new(zcoll_switchboard_t **switchboard,
     zcoll_switchboard_t *self = *switchboard = malloc(sizeof *self);
     if (!self)
         return zcoll_out_of_memory();
-    *self =
-        (zcoll_switchboard_t){.settings = *settings,
-                              .contacts = calloc((size_t)settings->size, sizeof *self->contacts),
-                              .epoll = epoll_create1(EPOLL_CLOEXEC)};
-    if (!self->contacts || self->epoll < 0)
+    *self = (zcoll_switchboard_t){.settings = *settings, .epoll = epoll_create1(EPOLL_CLOEXEC)};
+    if (self->epoll < 0)
         return zcoll_fail(ZCOLL_ESYSTEM, "cannot prepare for links: %s", strerror(errno));
     return ZCOLL_OK;
 }
@@ -29,6 +26,16 @@ static void free_dropped(zcoll_switchboard_t *self)
     self->dropped = NULL;
 }
 
+static void free_contacts(zcoll_switchboard_t *self)
+{
+    for (int rank = 0; rank < self->size; rank++)
+        if (self->contacts[rank].link)
+            self->contacts[rank].link->ops->destroy(self->contacts[rank].link);
+    free(self->contacts);
+    self->contacts = NULL;
+    self->size = self->waiting_contacts = 0;
+}
+
 void zcoll_switchboard_destroy(zcoll_switchboard_t *self)
 {
     if (!self)
@@ -36,14 +43,11 @@ void zcoll_switchboard_destroy(zcoll_switchboard_t *self)
     while (self->lines)
         zcoll_line_drop(self, self->lines);
     free_dropped(self);
-    for (int rank = 0; self->contacts && rank < self->settings.size; rank++)
-        if (self->contacts[rank].link)
-            self->contacts[rank].link->ops->destroy(self->contacts[rank].link);
+    free_contacts(self);
     zcoll_router_destroy(self->router);
     zcoll_tls_destroy(self->tls);
     if (self->epoll >= 0)
         close(self->epoll);
-    free(self->contacts);
     free(self);
 }
 
@@ -109,7 +113,7 @@ zcoll_status_t zcoll_switchboard_listen(zcoll_switchboard_t *self, const zcoll_r
                                         zcoll_member_t *member)
 {
     self->route = *route;
-    if (!self->listening && self->settings.size > 1) {
+    if (!self->listening && !self->settings.alone) {
         if (offers(self, ZCOLL_LINK_SHM))
             ZCOLL_TRY(listen_for_shm(self));
         ZCOLL_TRY(listen_on_network(self));
@@ -121,9 +125,44 @@ zcoll_status_t zcoll_switchboard_listen(zcoll_switchboard_t *self, const zcoll_r
     return ZCOLL_OK;
 }
 
-void zcoll_switchboard_open(zcoll_switchboard_t *self, const zcoll_roster_t *roster)
+zcoll_status_t zcoll_switchboard_open(zcoll_switchboard_t *self, const zcoll_roster_t *roster,
+                                      int rank)
 {
+    if (!(self->contacts = calloc((size_t)roster->size, sizeof *self->contacts)))
+        return zcoll_out_of_memory();
     self->roster = roster;
+    self->rank = rank;
+    self->size = roster->size;
+    return ZCOLL_OK;
+}
+
+void zcoll_switchboard_pause(zcoll_switchboard_t *self)
+{
+    self->roster = NULL;
+}
+
+void zcoll_switchboard_close(zcoll_switchboard_t *self)
+{
+    zcoll_switchboard_pause(self);
+    zcoll_line_t *line, *later;
+    DL_FOREACH_SAFE(self->lines, line, later) {
+        if (line->state != ZCOLL_LISTENING)
+            zcoll_line_drop(self, line);
+    }
+    free_dropped(self);
+    /* An open link would wait for its peer, which may be the one that was lost. */
+    for (int rank = 0; rank < self->size; rank++)
+        if (self->contacts[rank].link)
+            self->contacts[rank].link->closed = true;
+    free_contacts(self);
+    if (self->router)
+        zcoll_router_clear_states(self->router);
+}
+
+zcoll_link_kind_t zcoll_switchboard_link_kind(const zcoll_switchboard_t *self, int rank)
+{
+    return rank < self->size && self->contacts[rank].link ? self->contacts[rank].kind
+                                                          : ZCOLL_LINK_AUTO;
 }
 
 /* ---- Contacts ---- */
@@ -172,8 +211,8 @@ static void append_addresses(const zcoll_switchboard_t *self, int rank, char *te
     char remote[ZCOLL_MAX_ADDRESS];
     zcoll_address_format(remote, &address);
     const char *own = listed_address(&self->addresses, kind);
-    zcoll_append(text, capacity, " (it listens on %s, and rank %d on %s%s)", remote,
-                 self->settings.rank, *own == ':' ? "*" : "", own);
+    zcoll_append(text, capacity, " (it listens on %s, and rank %d on %s%s)", remote, self->rank,
+                 *own == ':' ? "*" : "", own);
 }
 
 static void give_up_on(zcoll_switchboard_t *self, int rank, const char *why)
@@ -192,7 +231,7 @@ static void give_up_on(zcoll_switchboard_t *self, int rank, const char *why)
 void zcoll_contact_try_next(zcoll_switchboard_t *self, int rank, zcoll_link_kind_t failed,
                             const char *why)
 {
-    const zcoll_member_t *own = &self->roster->members[self->settings.rank];
+    const zcoll_member_t *own = &self->roster->members[self->rank];
     const zcoll_member_t *peer = &self->roster->members[rank];
     const bool tcp = *own->tcp && *peer->tcp;
     /* The two ends open a zmq link without a word, so it cannot be one end's fallback. */
@@ -214,8 +253,8 @@ void zcoll_contact_try_next(zcoll_switchboard_t *self, int rank, zcoll_link_kind
 
 void zcoll_switchboard_connect(zcoll_switchboard_t *self, int rank)
 {
-    zcoll_contact_t *contact = &self->contacts[rank];
-    if (contact->link || contact->wanted)
+    zcoll_contact_t *contact = self->roster ? &self->contacts[rank] : NULL;
+    if (!contact || contact->link || contact->wanted)
         return;
     contact->wanted = true;
     zcoll_contact_try_next(self, rank, ZCOLL_LINK_AUTO,
@@ -237,7 +276,7 @@ void zcoll_switchboard_serve(zcoll_switchboard_t *self)
         zcoll_routed_serve(self);
 
     const double now = zcoll_now();
-    for (int rank = 0; self->waiting_contacts && rank < self->settings.size; rank++)
+    for (int rank = 0; self->waiting_contacts && rank < self->size; rank++)
         if (self->contacts[rank].give_up_at && now >= self->contacts[rank].give_up_at)
             give_up_on(self, rank, "it did not answer within ZCOLL_PEER_TIMEOUT");
     for (zcoll_line_t *line = self->lines, *later; line && self->answering; line = later) {
