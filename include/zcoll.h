@@ -201,6 +201,10 @@ typedef struct {
     const int *subdiv_offsets;
     int subdiv_count;
     int max_subdivs_per_device;
+
+    /* For buffers on a GPU: the cudaStream_t whose earlier work the call follows; NULL is the
+     * default stream. Once the call is done, its results are there for every stream. */
+    void *stream;
 } zcoll_options_t;
 
 /* ---- Process sets ---- */
@@ -362,6 +366,7 @@ ZCOLL_API void zcoll_request_destroy(zcoll_request_t **request);
 
 #include "zcoll/broker.h"
 #include "zcoll/checkpoint.h"
+#include "zcoll/memory.h"
 #include "zcoll/plan.h"
 #include "zcoll/roles.h"
 

@@ -1,0 +1,26 @@
+/* Buffers that the ranks of a host read where they lie. Part of <zcoll.h>; include that. */
+#ifndef ZCOLL_MEMORY_H
+#define ZCOLL_MEMORY_H
+
+#include "../zcoll.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `size` bytes, zeroed and aligned to 64, for any use; they belong to no device. A large
+ * collective on one host skips its copies when all its ranks pass buffers from here, whole or in
+ * part. Otherwise they act as ordinary memory.
+ *
+ * A forked child may write and free its copy without harm to the parent, but where it has not
+ * written, it may see what the parent does later. ZCOLL_ESYSTEM if there is no such memory. */
+ZCOLL_API zcoll_status_t zcoll_alloc(void **buffer, size_t size);
+
+/* Accepts NULL. ZCOLL_EINVAL for what zcoll_alloc() did not give, or what is free already. */
+ZCOLL_API zcoll_status_t zcoll_free(void *buffer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
