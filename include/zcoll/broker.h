@@ -31,6 +31,17 @@ ZCOLL_API void zcoll_broker_set_linger(zcoll_broker_t *broker, double seconds);
 
 ZCOLL_API void zcoll_broker_destroy(zcoll_broker_t **broker);
 
+/* Ask the broker at HOST:PORT about one job, or all (NULL), for up to `timeout` seconds (0: 5).
+ * *json gets the status record of docs/protocol.md, in ASCII, for the caller to free(). What JSON
+ * cannot hold is a string there: bytes in hexadecimal, numbers from 2^63, "NaN" and "Infinity".
+ * Invalid UTF-8 becomes U+FFFD.
+ *
+ * ZCOLL_EPEER      nothing listens there.
+ * ZCOLL_EAUTH      it holds another token, or is not a broker.
+ * ZCOLL_ETIMEDOUT  no answer came. */
+ZCOLL_API zcoll_status_t zcoll_broker_status(char **json, const char *address, const char *token,
+                                             const char *job, double timeout);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,10 +1,15 @@
 #include "arguments.h"
 #include "commands.h"
 #include "descriptors.h"
+#include "status_local.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
 #include <zcoll.h>
 
 #define DEFAULT_BIND "127.0.0.1:7733"
@@ -35,12 +40,15 @@ int broker_command(int argc, char **argv)
         bind = optarg;
     refuse_operands(argc, argv);
 
-    /* Blocked before the broker's threads exist, so that only sigwait() takes them. */
+    /* Blocked before the broker's threads exist, so that only the descriptor takes them. */
     sigset_t stop_signals;
     sigemptyset(&stop_signals);
     sigaddset(&stop_signals, SIGINT);
     sigaddset(&stop_signals, SIGTERM);
     sigprocmask(SIG_BLOCK, &stop_signals, NULL);
+    const int signals = signalfd(-1, &stop_signals, SFD_CLOEXEC);
+    if (signals < 0)
+        fail("cannot watch for signals: %s", strerror(errno));
 
     raise_descriptor_limit();
     char token[ZCOLL_MAX_TOKEN + 1];
@@ -48,11 +56,14 @@ int broker_command(int argc, char **argv)
     if (zcoll_token_from_env(token) != ZCOLL_OK ||
         zcoll_broker_new(&broker, bind, token) != ZCOLL_OK)
         fail("%s", zcoll_last_error());
+    struct pollfd ready[] = {{.fd = signals, .events = POLLIN},
+                             {.fd = local_announce(), .events = POLLIN}};
     printf("ZCOLL_BROKER=%s\n", zcoll_broker_address(broker));
     fflush(stdout);
 
-    int received;
-    sigwait(&stop_signals, &received);
+    while (!ready[0].revents)
+        if (poll(ready, COUNT_OF(ready), -1) > 0 && ready[1].revents)
+            local_answer(ready[1].fd, broker);
     zcoll_broker_destroy(&broker);
     return EXIT_SUCCESS;
 }

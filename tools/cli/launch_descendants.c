@@ -3,36 +3,40 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* 0 if the process has no parent, or is gone. */
-static pid_t parent_of(pid_t pid)
+typedef struct {
+    char state;
+    pid_t parent; /* 0 if the process has none, or is gone */
+} process_t;
+
+static process_t look_up(pid_t pid)
 {
     char text[256];
     snprintf(text, sizeof text, "/proc/%d/stat", pid);
     const int fd = open(text, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
-        return 0;
+        return (process_t){0};
     const ssize_t length = read(fd, text, sizeof text - 1);
     close(fd);
     text[length > 0 ? length : 0] = '\0';
 
     /* "PID (NAME) S PARENT ...", where the name may hold anything. */
     const char *name_end = strrchr(text, ')');
-    return name_end ? (pid_t)strtol(name_end + strlen(") S"), NULL, 10) : 0;
+    if (!name_end || strlen(name_end) < strlen(") S "))
+        return (process_t){0};
+    return (process_t){name_end[2], (pid_t)strtol(name_end + strlen(") S"), NULL, 10)};
 }
 
-static bool descends_from(pid_t pid, pid_t ancestor)
+bool in_family(pid_t pid, pid_t head)
 {
-    do
-        pid = parent_of(pid);
-    while (pid > 0 && pid != ancestor);
-    return pid == ancestor;
+    while (pid > 0 && pid != head)
+        pid = look_up(pid).parent;
+    return pid > 0;
 }
 
 /* The /proc of another PID namespace would name the wrong processes. */
@@ -42,25 +46,45 @@ static bool proc_is_ours(void)
     return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
 }
 
-int descendants_signal(int number)
+/* Returns for how many descendants `visit` returned true. */
+static int count_descendants(pid_t ancestor, bool (*visit)(pid_t pid, int argument), int argument)
 {
     DIR *processes = proc_is_ours() ? opendir("/proc") : NULL;
     if (!processes)
         return 0;
 
-    int signalled = 0;
+    int count = 0;
     for (const struct dirent *entry; (entry = readdir(processes));) {
         const pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid > 0 && descends_from(pid, getpid()) && kill(pid, number) == 0)
-            signalled++;
+        count += pid != ancestor && in_family(pid, ancestor) && visit(pid, argument);
     }
     closedir(processes);
-    return signalled;
+    return count;
+}
+
+static bool is_in_state(pid_t pid, int state)
+{
+    return look_up(pid).state == state;
+}
+
+bool family_is_stopped(pid_t head)
+{
+    return is_in_state(head, 'T') || count_descendants(head, is_in_state, 'T') > 0;
+}
+
+static bool send_signal(pid_t pid, int number)
+{
+    return kill(pid, number) == 0;
+}
+
+int descendants_signal(pid_t ancestor, int number)
+{
+    return count_descendants(ancestor, send_signal, number);
 }
 
 void descendants_kill(void)
 {
-    while (descendants_signal(SIGKILL) > 0 && waitpid(-1, NULL, 0) > 0)
+    while (descendants_signal(getpid(), SIGKILL) > 0 && waitpid(-1, NULL, 0) > 0)
         while (waitpid(-1, NULL, WNOHANG) > 0)
             ;
 }

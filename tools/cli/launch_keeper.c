@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -13,22 +12,21 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <zcoll.h>
 
 typedef struct {
-    enum { START_RANKS, SIGNAL_RANKS, SIGNAL_ALL } kind;
+    enum { START_TASK, KILL_TASK, SIGNAL_TASKS, SIGNAL_ALL, DISMISS } kind;
     int signal_number;
-    char broker[ZCOLL_MAX_NAME + 1];
-    char token[ZCOLL_MAX_TOKEN + 1];
+    process_order_t process;
 } order_t;
 
 /* ---- In the keeper ---- */
 
 typedef struct {
-    const rank_setup_t *setup;
+    const process_setup_t *setup;
     int launcher; /* socket */
-    pid_t job_group;
-    pid_t *ranks; /* 0 where none is running */
+    int task_count;
+    pid_t *tasks; /* 0 where none is running */
+    bool dismissed;
 } ward_t;
 
 static void tell_launcher(const ward_t *ward, keeper_event_t event)
@@ -36,31 +34,36 @@ static void tell_launcher(const ward_t *ward, keeper_event_t event)
     send(ward->launcher, &event, sizeof event, MSG_NOSIGNAL);
 }
 
-static bool start_ranks(ward_t *ward, const order_t *order)
+static bool start_task(ward_t *ward, const process_order_t *order)
 {
-    for (int rank = 0; rank < ward->setup->size; rank++) {
-        const rank_place_t place = {rank, order->broker, order->token, ward->job_group};
-        const int error = rank_start(ward->setup, &place, &ward->ranks[rank]);
-        if (error) {
-            tell_launcher(ward, (keeper_event_t){.rank = rank, .start_error = error});
-            return false;
-        }
-    }
-    return true;
+    pid_t *pid = &ward->tasks[order->task];
+    const int error = process_start(ward->setup, order, pid);
+    tell_launcher(
+        ward, (keeper_event_t){error ? TASK_UNSTARTABLE : TASK_STARTED, order->task, *pid, error});
+    return !error;
 }
 
-static void signal_ranks(const ward_t *ward, int number)
+static void kill_task(const ward_t *ward, int task)
 {
-    for (int rank = 0; rank < ward->setup->size; rank++)
-        if (ward->ranks[rank])
-            kill(ward->ranks[rank], number);
+    if (!ward->tasks[task])
+        return;
+    kill(ward->tasks[task], SIGSTOP); /* so that a wrapper does not go on to its next command */
+    descendants_signal(ward->tasks[task], SIGKILL);
+    kill(ward->tasks[task], SIGKILL);
 }
 
-/* Without /proc, only the ranks themselves can be found. */
+static void signal_tasks(const ward_t *ward, int number)
+{
+    for (int task = 0; task < ward->task_count; task++)
+        if (ward->tasks[task])
+            kill(ward->tasks[task], number);
+}
+
+/* Without /proc, only the tasks themselves can be found. */
 static void signal_all(const ward_t *ward, int number)
 {
-    if (descendants_signal(number) == 0)
-        signal_ranks(ward, number);
+    if (descendants_signal(getpid(), number) == 0)
+        signal_tasks(ward, number);
 }
 
 /* False when the job must be killed. */
@@ -69,12 +72,16 @@ static bool obey_launcher(ward_t *ward)
     order_t order;
     if (recv(ward->launcher, &order, sizeof order, 0) != sizeof order)
         return false;
-    if (order.kind == START_RANKS)
-        return start_ranks(ward, &order);
-    if (order.kind == SIGNAL_RANKS)
-        signal_ranks(ward, order.signal_number);
-    else
+    if (order.kind == START_TASK)
+        return start_task(ward, &order.process);
+    if (order.kind == KILL_TASK)
+        kill_task(ward, order.process.task);
+    else if (order.kind == SIGNAL_TASKS)
+        signal_tasks(ward, order.signal_number);
+    else if (order.kind == SIGNAL_ALL)
         signal_all(ward, order.signal_number);
+    else
+        ward->dismissed = true;
     return true;
 }
 
@@ -84,19 +91,20 @@ static bool reap_children(ward_t *ward)
     pid_t pid;
     int status;
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
-        for (int rank = 0; rank < ward->setup->size; rank++) {
-            if (ward->ranks[rank] == pid) {
-                ward->ranks[rank] = 0;
-                tell_launcher(ward, (keeper_event_t){rank, pid, status, 0});
+        for (int task = 0; task < ward->task_count; task++) {
+            if (ward->tasks[task] == pid) {
+                ward->tasks[task] = 0;
+                tell_launcher(ward, (keeper_event_t){TASK_EXITED, task, pid, status});
             }
         }
     }
     return pid == 0;
 }
 
-static noreturn void keep(const rank_setup_t *setup, int launcher)
+static noreturn void keep(const process_setup_t *setup, int launcher)
 {
-    ward_t ward = {setup, launcher, getpgrp(), allocate((size_t)setup->size, sizeof(pid_t))};
+    const int count = task_count(setup->launch);
+    ward_t ward = {setup, launcher, count, allocate((size_t)count, sizeof(pid_t)), false};
 
     /* With its own name and process group, it is spared by a kill aimed at the launcher's. */
     prctl(PR_SET_NAME, "rank-keeper");
@@ -108,9 +116,9 @@ static noreturn void keep(const rank_setup_t *setup, int launcher)
     sigprocmask(SIG_SETMASK, &signals, NULL);
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    const int child_exits = signalfd(-1, &signals, SFD_CLOEXEC);
+    const int child_exits = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     if (child_exits < 0) {
-        tell_launcher(&ward, (keeper_event_t){.start_error = errno});
+        tell_launcher(&ward, (keeper_event_t){.kind = TASK_UNSTARTABLE, .status = errno});
         _exit(EXIT_SUCCESS);
     }
 
@@ -118,19 +126,20 @@ static noreturn void keep(const rank_setup_t *setup, int launcher)
         struct pollfd ready[] = {{.fd = launcher, .events = POLLIN},
                                  {.fd = child_exits, .events = POLLIN}};
         poll(ready, COUNT_OF(ready), -1);
-        struct signalfd_siginfo info;
-        if (ready[1].revents && read(child_exits, &info, sizeof info) > 0 && !reap_children(&ward))
-            _exit(EXIT_SUCCESS);
         if (ready[0].revents && !obey_launcher(&ward)) {
             descendants_kill();
             _exit(EXIT_SUCCESS);
         }
+        struct signalfd_siginfo info;
+        const bool some_exited = read(child_exits, &info, sizeof info) > 0;
+        if ((some_exited || ward.dismissed) && !reap_children(&ward) && ward.dismissed)
+            _exit(EXIT_SUCCESS);
     }
 }
 
 /* ---- In the launcher ---- */
 
-void keeper_start(keeper_t *keeper, const rank_setup_t *setup)
+void keeper_start(keeper_t *keeper, const process_setup_t *setup)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
@@ -154,17 +163,24 @@ static void give_order(const keeper_t *keeper, const order_t *order)
     send(keeper->socket, order, sizeof *order, MSG_NOSIGNAL);
 }
 
-void keeper_start_ranks(keeper_t *keeper, const char *broker, const char *token)
+void keeper_start_task(keeper_t *keeper, const process_order_t *order)
 {
-    order_t order = {.kind = START_RANKS};
-    snprintf(order.broker, sizeof order.broker, "%s", broker);
-    snprintf(order.token, sizeof order.token, "%s", token);
-    give_order(keeper, &order);
+    give_order(keeper, &(order_t){.kind = START_TASK, .process = *order});
 }
 
-void keeper_signal_ranks(keeper_t *keeper, int number)
+void keeper_kill_task(keeper_t *keeper, int task)
 {
-    give_order(keeper, &(order_t){.kind = SIGNAL_RANKS, .signal_number = number});
+    give_order(keeper, &(order_t){.kind = KILL_TASK, .process.task = task});
+}
+
+void keeper_dismiss(keeper_t *keeper)
+{
+    give_order(keeper, &(order_t){.kind = DISMISS});
+}
+
+void keeper_signal_tasks(keeper_t *keeper, int number)
+{
+    give_order(keeper, &(order_t){.kind = SIGNAL_TASKS, .signal_number = number});
 }
 
 void keeper_signal_all(keeper_t *keeper, int number)

@@ -1,32 +1,36 @@
-/* The keeper: the process between the launcher and the ranks. It has no threads, so it can fork
+/* The keeper: the process between the launcher and the tasks. It has no threads, so it can fork
  * safely; it adopts the job's orphans; and it survives the launcher for long enough to kill them.
- * It exits when the job has no process left. These functions are the launcher's side. */
+ * These functions are the launcher's side. */
 #ifndef ZCOLL_CLI_LAUNCH_KEEPER_H
 #define ZCOLL_CLI_LAUNCH_KEEPER_H
 
-#include "launch_rank.h"
-
-#include <stdbool.h>
-#include <sys/types.h>
+#include "launch_process.h"
 
 typedef struct {
     pid_t pid;
     int socket;
 } keeper_t;
 
-/* A rank has exited, or could not be started; after the latter the keeper ends the job. */
 typedef struct {
-    int rank;
+    enum { TASK_STARTED, TASK_EXITED, TASK_UNSTARTABLE /* the keeper then ends the job */ } kind;
+    int task;
     pid_t pid;
-    int wait_status;
-    int start_error; /* an errno, or 0 */
+    int status; /* from wait(), or the errno of starting */
 } keeper_event_t;
 
-void keeper_start(keeper_t *keeper, const rank_setup_t *setup);
-void keeper_start_ranks(keeper_t *keeper, const char *broker, const char *token);
+void keeper_start(keeper_t *keeper, const process_setup_t *setup);
 
-void keeper_signal_ranks(keeper_t *keeper, int number);
+/* Only when the socket is writable: the keeper may itself be waiting to send events. */
+void keeper_start_task(keeper_t *keeper, const process_order_t *order);
+
+void keeper_signal_tasks(keeper_t *keeper, int number);
 void keeper_signal_all(keeper_t *keeper, int number);
+
+/* Kills the task and what it has started. */
+void keeper_kill_task(keeper_t *keeper, int task);
+
+/* No task will be started any more, so the keeper exits once no process is left. */
+void keeper_dismiss(keeper_t *keeper);
 
 /* No events follow this. */
 void keeper_kill_all(keeper_t *keeper);

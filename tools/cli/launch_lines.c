@@ -83,10 +83,10 @@ static bool hold(line_source_t *source, const char *data, size_t length, double 
     return true;
 }
 
-void line_source_init(line_source_t *source, line_sink_t *sink, int rank)
+void line_source_init(line_source_t *source, line_sink_t *sink, const char *label)
 {
     *source = (line_source_t){.sink = sink, .show_by = INFINITY};
-    snprintf(source->prefix, sizeof source->prefix, "[%d] ", rank);
+    snprintf(source->prefix, sizeof source->prefix, "[%s] ", label);
 }
 
 void line_source_feed(line_source_t *source, const char *data, size_t length, double now)

@@ -21,7 +21,7 @@ typedef struct {
 
 struct line_source {
     line_sink_t *sink;
-    char prefix[16];
+    char prefix[32];
     char *held;
     size_t held_length, held_capacity;
     double show_by; /* when to call line_source_show_partial(); INFINITY if nothing is held */
@@ -29,7 +29,7 @@ struct line_source {
 
 void line_sink_init(line_sink_t *sink, int fd);
 
-void line_source_init(line_source_t *source, line_sink_t *sink, int rank);
+void line_source_init(line_source_t *source, line_sink_t *sink, const char *label);
 void line_source_feed(line_source_t *source, const char *data, size_t length, double now);
 void line_source_show_partial(line_source_t *source);
 

@@ -3,6 +3,7 @@
 #include "arguments.h"
 #include "clock.h"
 #include "launch_lines.h"
+#include "launch_tasks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,7 +25,7 @@ typedef struct {
 
 struct output {
     /* 1 if stdout and stderr are the same file: one stream for both then keeps them in order. */
-    int streams_per_rank;
+    int streams_per_task;
     int stream_count;
     stream_t *streams;
     line_sink_t sinks[2];
@@ -56,43 +57,43 @@ static bool open_terminal(int ends[2])
     return true;
 }
 
-output_t *output_new(int size)
+output_t *output_new(const launch_t *launch)
 {
     output_t *output = allocate(1, sizeof *output);
-    output->streams_per_rank = same_file(STDOUT_FILENO, STDERR_FILENO) ? 1 : 2;
-    output->stream_count = size * output->streams_per_rank;
+    output->streams_per_task = same_file(STDOUT_FILENO, STDERR_FILENO) ? 1 : 2;
+    output->stream_count = task_count(launch) * output->streams_per_task;
     output->streams = allocate((size_t)output->stream_count, sizeof *output->streams);
     line_sink_init(&output->sinks[0], STDOUT_FILENO);
     line_sink_init(&output->sinks[1], STDERR_FILENO);
 
     for (int i = 0; i < output->stream_count; i++) {
-        const int rank = i / output->streams_per_rank;
-        line_sink_t *sink = &output->sinks[i % output->streams_per_rank];
+        const task_t task = task_numbered(launch, i / output->streams_per_task);
+        line_sink_t *sink = &output->sinks[i % output->streams_per_task];
         int ends[2];
         if (!(sink->fd == STDOUT_FILENO && open_terminal(ends)) && pipe2(ends, O_CLOEXEC) != 0)
-            fail("cannot open the output of rank %d: %s", rank, strerror(errno));
+            fail("cannot open the output of %s: %s", task.name, strerror(errno));
         fcntl(ends[0], F_SETFL, O_NONBLOCK);
         output->streams[i] = (stream_t){.ours = ends[0], .theirs = ends[1]};
-        line_source_init(&output->streams[i].lines, sink, rank);
+        line_source_init(&output->streams[i].lines, sink, task.label);
     }
     return output;
 }
 
-bool output_redirect(const output_t *output, int rank)
+bool output_redirect(const output_t *output, int task)
 {
-    /* The rank sees a terminal, but should not send colours to a log file. */
+    /* The task sees a terminal, but should not send colours to a log file. */
     if (!isatty(STDOUT_FILENO) && setenv("TERM", "dumb", 1) != 0)
         return false;
-    const int first = rank * output->streams_per_rank;
-    const int last = first + output->streams_per_rank - 1;
+    const int first = task * output->streams_per_task;
+    const int last = first + output->streams_per_task - 1;
     return dup2(output->streams[first].theirs, STDOUT_FILENO) >= 0 &&
            dup2(output->streams[last].theirs, STDERR_FILENO) >= 0;
 }
 
-void output_close_rank_side(const output_t *output, int rank)
+void output_close_task_side(const output_t *output, int task)
 {
-    for (int i = 0; i < output->streams_per_rank; i++)
-        close(output->streams[rank * output->streams_per_rank + i].theirs);
+    for (int i = 0; i < output->streams_per_task; i++)
+        close(output->streams[task * output->streams_per_task + i].theirs);
 }
 
 static void end_stream(stream_t *stream)
@@ -159,7 +160,7 @@ void output_start(output_t *output)
     const int error =
         output->finish < 0 ? errno : pthread_create(&output->thread, NULL, relay, output);
     if (error)
-        fail("cannot relay the ranks' output: %s", strerror(error));
+        fail("cannot relay the tasks' output: %s", strerror(error));
 }
 
 int output_finish(output_t **handle)

@@ -1,19 +1,19 @@
-/* Relaying what ranks print, a whole line at a time and with the rank in front. It has its own
- * thread, so a reader that stalls holds up only those ranks that print. */
+/* Relaying what tasks print, a whole line at a time and with their label in front. It has its own
+ * thread, so a reader that stalls holds up only those tasks that print. */
 #ifndef ZCOLL_CLI_LAUNCH_OUTPUT_H
 #define ZCOLL_CLI_LAUNCH_OUTPUT_H
 
-#include <stdbool.h>
+#include "launch.h"
 
 typedef struct output output_t;
 
-output_t *output_new(int size);
+output_t *output_new(const launch_t *launch);
 
-/* In a rank's process, before exec. False, with errno set, on failure. */
-bool output_redirect(const output_t *output, int rank);
+/* In a task's process, before exec. False, with errno set, on failure. */
+bool output_redirect(const output_t *output, int task);
 
-/* In the parent of a rank that has been started. */
-void output_close_rank_side(const output_t *output, int rank);
+/* In the parent of a task that has been started for the last time. */
+void output_close_task_side(const output_t *output, int task);
 
 /* In the launcher. If the reader of its output goes away, the launcher gets SIGPIPE. */
 void output_start(output_t *output);

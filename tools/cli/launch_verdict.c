@@ -15,43 +15,36 @@ static int suspicion(int wait_status)
     return WEXITSTATUS(wait_status) == EXIT_FAILURE ? 0 : 1;
 }
 
-void verdict_init(verdict_t *verdict, int size, double tie_seconds)
+static bool outranks_culprit(const verdict_t *verdict, const keeper_event_t *failure, double now)
 {
-    *verdict = (verdict_t){
-        .failures = allocate((size_t)size, sizeof *verdict->failures),
-        .tie_seconds = tie_seconds,
-    };
-}
-
-void verdict_free(verdict_t *verdict)
-{
-    free(verdict->failures);
+    if (verdict->culprit.task == verdict->blamed || failure->task == verdict->blamed)
+        return failure->task == verdict->blamed;
+    return now - verdict->first_seen < verdict->tie_seconds &&
+           suspicion(failure->status) > suspicion(verdict->culprit.status);
 }
 
 void verdict_add(verdict_t *verdict, const keeper_event_t *failure, double now)
 {
     if (verdict->count == 0)
         verdict->first_seen = now;
-    else if (now - verdict->first_seen < verdict->tie_seconds &&
-             suspicion(failure->wait_status) >
-                 suspicion(verdict->failures[verdict->culprit].wait_status))
-        verdict->culprit = verdict->count;
-    verdict->failures[verdict->count++] = *failure;
+    if (verdict->count == 0 || outranks_culprit(verdict, failure, now))
+        verdict->culprit = *failure;
+    verdict->count++;
 }
 
-int verdict_report(const verdict_t *verdict)
+int verdict_report(const verdict_t *verdict, const launch_t *launch)
 {
-    const keeper_event_t *culprit = &verdict->failures[verdict->culprit];
-    const int status = culprit->wait_status;
+    const keeper_event_t *culprit = &verdict->culprit;
+    const task_t task = task_numbered(launch, culprit->task);
+    const int status = culprit->status;
     char how[VERDICT_TEXT_SIZE];
     verdict_describe(status, how);
 
     const int others = verdict->count - 1;
     if (others > 0)
-        complain("rank %d (pid %d) %s; %d more failed after it", culprit->rank, culprit->pid, how,
-                 others);
+        complain("%s (pid %d) %s; %d more failed after it", task.name, culprit->pid, how, others);
     else if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGPIPE) /* as quiet as a shell is */
-        complain("rank %d (pid %d) %s", culprit->rank, culprit->pid, how);
+        complain("%s (pid %d) %s", task.name, culprit->pid, how);
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 

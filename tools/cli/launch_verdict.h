@@ -1,4 +1,4 @@
-/* Which of the ranks that failed is to blame. */
+/* Which of the tasks that failed is to blame. */
 #ifndef ZCOLL_CLI_LAUNCH_VERDICT_H
 #define ZCOLL_CLI_LAUNCH_VERDICT_H
 
@@ -6,21 +6,22 @@
 
 enum { VERDICT_TEXT_SIZE = 96 };
 
+/* A rank's links close before its exit can be seen, so the ranks that it takes down may be reaped
+ * first. The one that the broker blames is therefore the culprit, if it fails too. Without that,
+ * failures within `tie_seconds` of the first are judged by their kind. */
 typedef struct {
-    keeper_event_t *failures; /* in the order seen */
+    double tie_seconds;
+    int blamed; /* a task, or -1 */
+
     int count;
-    int culprit; /* index of the one to blame */
-    double first_seen, tie_seconds;
+    double first_seen;
+    keeper_event_t culprit;
 } verdict_t;
 
-/* A rank's links close before its exit can be seen, so the ranks that it takes down may be reaped
- * first. Failures within `tie_seconds` of the first are therefore judged by their kind. */
-void verdict_init(verdict_t *verdict, int size, double tie_seconds);
-void verdict_free(verdict_t *verdict);
 void verdict_add(verdict_t *verdict, const keeper_event_t *failure, double now);
 
 /* Names the culprit on stderr, and returns the exit status that stands for its failure. */
-int verdict_report(const verdict_t *verdict);
+int verdict_report(const verdict_t *verdict, const launch_t *launch);
 
 /* Completes "rank 3 ...". */
 void verdict_describe(int wait_status, char text[VERDICT_TEXT_SIZE]);

@@ -1,0 +1,14 @@
+/* What the launcher asks its own broker. */
+#ifndef ZCOLL_CLI_LAUNCH_INQUIRY_H
+#define ZCOLL_CLI_LAUNCH_INQUIRY_H
+
+#include <jansson.h>
+#include <zcoll.h>
+
+/* The job's item of the status record, for the caller to json_decref(); NULL if there is none. */
+json_t *inquire_job(const zcoll_broker_t *broker);
+
+/* The rank that the job's failure is laid to, or -1. */
+int inquire_culprit(const zcoll_broker_t *broker);
+
+#endif
