@@ -77,6 +77,9 @@ static void on_lasting_failure(job_t *job, const keeper_event_t *event, const ch
         complain("%s (pid %d) %s; the job goes on without it", task->name, event->pid, how);
         if (task->role == ZCOLL_EVALUATOR)
             verdict_add(&job->evaluator_verdict, event, now_seconds());
+        else
+            job->last_loss = *event;
+        job->survivor_awaited |= task->trains;
     }
 }
 
@@ -100,6 +103,8 @@ void job_on_exit(job_t *job, const keeper_event_t *event)
     job->finished_trainers += !failed && slot->task.trains;
     if (failed && !slot->written_off)
         on_lasting_failure(job, event, how);
+    else if (failed && job->phase == RUNNING && !has_enough_trainers(job))
+        count_against_job(job, &job->last_loss);
 
     /* What the last task leaves behind gets the grace too: it may be a tee with more to write. */
     if (job->phase == RUNNING && job->live == 0)

@@ -28,7 +28,10 @@ typedef struct {
 
     phase_t phase;
     double phase_ends;
+
     double next_inspection, idle_seconds; /* of stragglers */
+    keeper_event_t last_loss;             /* of a rank that the job went on without */
+    bool survivor_awaited;                /* no rank has been seen at work since then */
 
     verdict_t verdict;
     verdict_t evaluator_verdict;  /* its failure ends nothing, but the job has not gone well */
@@ -48,7 +51,7 @@ void job_retire(job_t *job, slot_t *slot);
 
 /* ---- launch_stragglers.c ---- */
 
-/* Once a rank has finished, kill those that can only keep the launcher waiting. */
+/* Kill the ranks of an elastic job that can only keep the launcher waiting. */
 void job_inspect_stragglers(job_t *job);
 
 #endif

@@ -1,4 +1,4 @@
-/* An elastic job finishes without its frozen ranks and its spares, which may never exit. A rank
+/* An elastic job ends without its frozen ranks and its spares, which may never exit. A rank
  * that runs on is left alone, however long: it may be saving the result. */
 #include "arguments.h"
 #include "clock.h"
@@ -15,7 +15,8 @@ static bool is_running_trainer(const slot_t *slot)
 
 static bool has_outsiders(const job_t *job)
 {
-    for (int i = 0; job->launch->elastic && i < job->slot_count; i++)
+    /* The workers of a ps job can do their work without being admitted to its world. */
+    for (int i = 0; job->launch->ps == 0 && i < job->slot_count; i++)
         if (is_running_trainer(&job->slots[i]) && job->slots[i].outsider)
             return true;
     return false;
@@ -49,10 +50,15 @@ static bool note_admissions(job_t *job)
 static void write_off(job_t *job, int number, const char *why)
 {
     slot_t *slot = &job->slots[number];
-    complain("%s (pid %d) %s, and the job has finished; killing it", slot->task.name, slot->pid,
-             why);
+    complain("%s (pid %d) %s, and the job is over; killing it", slot->task.name, slot->pid, why);
     slot->written_off = true;
     keeper_kill_task(&job->keeper, number);
+}
+
+static bool is_idle(const slot_t *slot, bool membership_known)
+{
+    return slot->written_off || (slot->pid > 0 && ((slot->outsider && membership_known) ||
+                                                   family_is_stopped(slot->pid)));
 }
 
 /* Only when all that remain are idle: until then, one of them may yet be needed. */
@@ -60,9 +66,9 @@ static void write_off_if_all_idle(job_t *job, bool membership_known)
 {
     for (int i = 0; i < job->slot_count; i++) {
         const slot_t *slot = &job->slots[i];
-        if (is_running_trainer(slot) && !(slot->outsider && membership_known) &&
-            !family_is_stopped(slot->pid)) {
+        if (slot->task.trains && slot->state != OVER && !is_idle(slot, membership_known)) {
             job->idle_seconds = 0;
+            job->survivor_awaited = false;
             return;
         }
     }
@@ -77,15 +83,17 @@ static void write_off_if_all_idle(job_t *job, bool membership_known)
 
 void job_inspect_stragglers(job_t *job)
 {
-    const bool finishing = job->launch->elastic && job->finished_trainers > 0;
+    if (!job->launch->elastic)
+        return;
+    const bool may_be_over = job->finished_trainers > 0 || job->survivor_awaited;
     const bool outsiders = has_outsiders(job);
-    if (job->phase != RUNNING || job->live_trainers == 0 || !(finishing || outsiders)) {
+    if (job->phase != RUNNING || job->live_trainers == 0 || !(may_be_over || outsiders)) {
         job->next_inspection = INFINITY;
         return;
     }
     if (now_seconds() >= job->next_inspection) {
         const bool membership_known = outsiders && note_admissions(job);
-        if (finishing)
+        if (may_be_over)
             write_off_if_all_idle(job, membership_known);
     } else if (!isinf(job->next_inspection)) {
         return;
