@@ -40,13 +40,14 @@ static zcoll_status_t parse_host(zcoll_endpoint_t *endpoint, const char *text, c
 {
     const char *host = without_scheme(text);
     size_t length = (size_t)(end - host);
-    if (length >= 2 && host[0] == '[' && host[length - 1] == ']') {
+    const bool bracketed = length >= 2 && host[0] == '[' && host[length - 1] == ']';
+    if (bracketed) {
         host++;
         length -= 2;
-    } else if (strcspn(host, ":/ \t[],\"'") < length) {
+    }
+    if (strcspn(host, "/ \t[],\"'") < length || (!bracketed && memchr(host, ':', length)))
         return zcoll_fail(ZCOLL_EINVAL, "\"%s\" is not HOST:PORT, or [ADDRESS]:PORT for IPv6",
                           text);
-    }
     if (length >= sizeof endpoint->host)
         return zcoll_fail(ZCOLL_EINVAL, "the host in \"%.40s...\" is too long", text);
     memcpy(endpoint->host, host, length);

@@ -127,6 +127,7 @@ static void a_broker_is_a_host_and_a_port(void **state)
         {"ZCOLL_BROKER=head", "ZCOLL_BROKER: \"head\" has no port"},
         {"ZCOLL_BROKER=tcp://head", "has no port"},
         {"ZCOLL_BROKER=[::1]", "has no port"},
+        {"ZCOLL_BROKER=[a]b]:7", "is not HOST:PORT"},
         {"ZCOLL_BROKER=head:", "a port from 0 to 65535"},
         {"ZCOLL_BROKER=head:65536", "a port from 0 to 65535"},
         {"ZCOLL_BROKER=fd00::1:7733", "[ADDRESS]:PORT for IPv6"},
