@@ -77,3 +77,12 @@ def test_wheel_loads_its_own_libraries(from_wheel):
 def test_wheel_ships_type_hints(from_wheel):
     (package,) = from_wheel.glob("lib/*/site-packages/zcoll")
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
+
+
+def test_wheel_holds_the_licences_of_what_it_bundles(from_wheel):
+    (licenses,) = from_wheel.glob("lib/*/site-packages/zcoll-*.dist-info/licenses")
+    notices = {path.name: path.read_text() for path in licenses.glob("bundled/*")}
+    for name in "libzmq", "libczmq", "libssl", "libmsgpack", "libsodium", "uthash":
+        assert any(package.startswith(name) for package in notices), name
+    cited = set(re.findall(r"/(common-licenses/[\w.-]*\w)", " ".join(notices.values())))
+    assert cited and all((licenses / text).stat().st_size for text in cited)

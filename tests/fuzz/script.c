@@ -1,0 +1,107 @@
+#include "tests/fuzz/fuzz.h"
+
+#include <ctype.h>
+
+/* Deeper than records may nest. */
+enum { MAX_DEPTH = 40 };
+
+static size_t length_of(script_t text)
+{
+    return (size_t)(text.end - text.at);
+}
+
+static script_t take_until(script_t *text, char separator)
+{
+    const char *found = memchr(text->at, separator, length_of(*text));
+    const script_t piece = {text->at, found ? found : text->end};
+    text->at = found ? found + 1 : text->end;
+    return piece;
+}
+
+bool script_line(script_t *script, script_t *line)
+{
+    const bool more = script->at < script->end;
+    *line = take_until(script, '\n');
+    return more;
+}
+
+bool script_word(script_t *line, const char *word)
+{
+    script_t rest = *line;
+    const script_t next = take_until(&rest, ' ');
+    const bool found = length_of(next) == strlen(word) && !memcmp(next.at, word, strlen(word));
+    if (found)
+        *line = rest;
+    return found;
+}
+
+uint64_t script_number(script_t *line)
+{
+    uint64_t number = 0;
+    for (script_t word = take_until(line, ' '); word.at < word.end; word.at++)
+        if (isdigit((unsigned char)*word.at))
+            number = number * 10 + (uint64_t)(*word.at - '0');
+    return number;
+}
+
+char *script_text(script_t *line)
+{
+    char *text = strndup(line->at, length_of(*line));
+    line->at = line->end;
+    return text;
+}
+
+static void pack_word(msgpack_packer *packer, script_t word)
+{
+    const int first = word.at < word.end ? (unsigned char)*word.at : 0;
+    if (script_word(&word, "nil"))
+        msgpack_pack_nil(packer);
+    else if (script_word(&word, "true"))
+        msgpack_pack_true(packer);
+    else if (script_word(&word, "false"))
+        msgpack_pack_false(packer);
+    else if (first == '#')
+        msgpack_pack_bin_with_body(packer, word.at + 1, length_of(word) - 1);
+    else if (first == '-')
+        msgpack_pack_int64(packer, (int64_t)-script_number(&word));
+    else if (isdigit(first) && memchr(word.at, '.', length_of(word)))
+        msgpack_pack_double(packer, (double)script_number(&word) / 10);
+    else if (isdigit(first))
+        msgpack_pack_uint64(packer, script_number(&word));
+    else
+        msgpack_pack_str_with_body(packer, word.at, length_of(word));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static void pack_value(msgpack_packer *packer, script_t *line, int depth)
+{
+    const bool map = depth < MAX_DEPTH && script_word(line, "{");
+    if (!map && !(depth < MAX_DEPTH && script_word(line, "["))) {
+        pack_word(packer, take_until(line, ' '));
+        return;
+    }
+    /* A head with a count of 16 bits, to fill in afterwards. */
+    const msgpack_sbuffer *buffer = packer->data;
+    (map ? msgpack_pack_map : msgpack_pack_array)(packer, UINT16_MAX);
+    const size_t head_end = buffer->size;
+    unsigned count = 0;
+    for (; line->at < line->end && !script_word(line, map ? "}" : "]"); count++)
+        for (int part = 0; part <= map; part++)
+            pack_value(packer, line, depth + 1);
+    buffer->data[head_end - 2] = (char)(count >> 8);
+    buffer->data[head_end - 1] = (char)count;
+}
+
+zcoll_record_t script_value(script_t *line)
+{
+    static msgpack_sbuffer buffer;
+    msgpack_sbuffer_clear(&buffer);
+    if (script_word(line, "!") && line->at < line->end) {
+        msgpack_sbuffer_write(&buffer, line->at, length_of(*line));
+        line->at = line->end;
+    } else {
+        pack_value(&(msgpack_packer){&buffer, msgpack_sbuffer_write}, line, 0);
+    }
+    return (zcoll_record_t){.bytes = zcoll_duplicate(buffer.data, buffer.size),
+                            .size = buffer.size};
+}
