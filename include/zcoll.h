@@ -40,6 +40,7 @@ typedef enum {
     ZCOLL_EAUTH,     /* the broker holds another token */
     ZCOLL_EPROTO,    /* a malformed message, or another protocol version */
     ZCOLL_ESYSTEM,   /* out of memory, descriptors or ports */
+    ZCOLL_EEPOCH,    /* the parameter servers have gone back to a checkpoint */
 } zcoll_status_t;
 
 typedef enum {
@@ -134,6 +135,14 @@ typedef struct {
     int min_size, max_size; /* of later generations; 0: 1, and ZCOLL_MAX_RANKS */
 
     const char *trace; /* a file to add this rank's timeline to, or NULL */
+
+    /* For <zcoll/ps.h> and <zcoll/evaluator.h>, where `role` is chief, worker, ps or evaluator, and
+     * `rank` the place among the trainers or the ps tasks. */
+    int ps_count, trainers;  /* the trainers are the chief and the workers; 0 if scripts train */
+    const char *checkpoints; /* the folder, which all ps tasks and the evaluator must see */
+    const char *coordinator; /* HOST:PORT of the broker at which these roles meet; NULL: `broker` */
+    bool embed_coordinator;  /* this task runs that broker */
+    bool supervised;         /* a launcher tells that broker when trainers have exited */
 } zcoll_config_t;
 
 /* Read the settings that a NULL config stands for, to change some before zcoll_device_new(). */
@@ -366,8 +375,10 @@ ZCOLL_API void zcoll_request_destroy(zcoll_request_t **request);
 
 #include "zcoll/broker.h"
 #include "zcoll/checkpoint.h"
+#include "zcoll/evaluator.h"
 #include "zcoll/memory.h"
 #include "zcoll/plan.h"
+#include "zcoll/ps.h"
 #include "zcoll/roles.h"
 
 #endif

@@ -32,8 +32,8 @@ const char *zcoll_op_name(zcoll_op_t op)
 
 const char *zcoll_status_name(zcoll_status_t status)
 {
-    static const char *const names[] = {"ZCOLL_OK",    "ZCOLL_EINVAL",    "ZCOLL_ETIMEDOUT",
-                                        "ZCOLL_EPEER", "ZCOLL_EMISMATCH", "ZCOLL_EABORTED",
-                                        "ZCOLL_EAUTH", "ZCOLL_EPROTO",    "ZCOLL_ESYSTEM"};
+    static const char *const names[] = {
+        "ZCOLL_OK",       "ZCOLL_EINVAL", "ZCOLL_ETIMEDOUT", "ZCOLL_EPEER",   "ZCOLL_EMISMATCH",
+        "ZCOLL_EABORTED", "ZCOLL_EAUTH",  "ZCOLL_EPROTO",    "ZCOLL_ESYSTEM", "ZCOLL_EEPOCH"};
     return (size_t)status < ZCOLL_COUNT(names) ? names[status] : NULL;
 }
