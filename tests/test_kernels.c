@@ -273,6 +273,7 @@ static void check_on(int set, zcoll_pass_t pass, layout_t layout)
     const int shared = layout == OUT_IS_LEFT ? LEFT : RIGHT;
     if (layout != APART && sizes[shared] == out_size)
         pass.out = buffers[shared];
+    pass.streams = random_below(2);
 
     sets[set]->run(&pass);
 
@@ -410,6 +411,21 @@ static void narrowing_rounds_right_around_every_tie(void **state)
     }
 }
 
+static void a_streaming_copy_of_any_size_and_alignment_is_exact(void **state)
+{
+    (void)state;
+    for (size_t size = 0; size < 5000; size += 1 + size / 300 * 97) {
+        for (int set = 0; set < set_count; set++) {
+            unsigned char *from = place(LEFT, size), *out = place(OUT, size);
+            for (size_t i = 0; i < size; i++)
+                from[i] = (unsigned char)random_bits();
+            sets[set]->stream(out, from, size);
+            assert_true(memcmp(out, from, size) == 0);
+            assert_margins_untouched(OUT, out, size);
+        }
+    }
+}
+
 /* Worked out on paper, so that the kernels and the reference cannot share a misreading. */
 static void known_answers_come_from_the_chosen_instruction_set(void **state)
 {
@@ -474,6 +490,7 @@ int main(void)
         cmocka_unit_test(every_pair_of_edge_values_matches_the_reference),
         cmocka_unit_test(every_16_bit_float_matches_the_reference),
         cmocka_unit_test(narrowing_rounds_right_around_every_tie),
+        cmocka_unit_test(a_streaming_copy_of_any_size_and_alignment_is_exact),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -13,12 +13,16 @@
 #if VECTOR_BYTES == 64
 INLINE u32_vector to_upper_halves(half_vector bits)
 {
-    return (u32_vector)_mm512_cvtepu16_epi32((__m256i)bits) << 16;
+    const u32_vector sources = (u32_vector){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (u32_vector)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)(sources << 16),
+                                                      _mm512_castsi256_si512((__m256i)bits));
 }
 
 INLINE half_vector from_upper_halves(u32_vector bits)
 {
-    return (half_vector)_mm512_cvtepi32_epi16((__m512i)(bits >> 16));
+    const half_vector sources = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+    return (half_vector)_mm512_castsi512_si256(
+        _mm512_permutexvar_epi16(_mm512_zextsi256_si512((__m256i)sources), (__m512i)bits));
 }
 #elif VECTOR_BYTES == 32
 INLINE u32_vector to_upper_halves(half_vector bits)

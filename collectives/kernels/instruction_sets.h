@@ -5,6 +5,7 @@
 
 typedef struct {
     void (*run)(const zcoll_pass_t *pass);
+    void (*stream)(void *out, const void *from, size_t size);
 } zcoll_instruction_set_t;
 
 enum { ZCOLL_MAX_INSTRUCTION_SETS = 3 };

@@ -44,3 +44,8 @@ void zcoll_kernel_run(const zcoll_pass_t *pass)
 {
     chosen->run(pass);
 }
+
+void zcoll_kernel_stream(void *out, const void *from, size_t size)
+{
+    chosen->stream(out, from, size);
+}

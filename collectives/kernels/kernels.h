@@ -18,7 +18,13 @@ typedef struct {
     zcoll_type_t left_type, right_type, out_type;
     zcoll_op_t op; /* ZCOLL_AVG adds; dividing is up to `divisor` */
     int divisor;   /* 0: none */
+    bool streams;  /* write the output as zcoll_kernel_stream() does */
 } zcoll_pass_t;
 
 /* For operands whose type and op go together, and are not ZCOLL_STRUCT and ZCOLL_CUSTOM. */
 void zcoll_kernel_run(const zcoll_pass_t *pass);
+
+/* memcpy() with stores that bypass the caches, so that the lines it overwrites are not read first.
+ * That pays only for memory that is not cached, and would be evicted before its next use.
+ * Where the CPU has no such stores, it is memcpy(). */
+void zcoll_kernel_stream(void *out, const void *from, size_t size);

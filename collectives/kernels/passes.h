@@ -4,6 +4,7 @@
 #include "collectives/kernels/arithmetic.h"
 #include "collectives/kernels/halves.h"
 #include "collectives/kernels/instruction_sets.h"
+#include "collectives/kernels/streaming.h"
 
 /* ---- How each type is read into a vector, and written from one ---- */
 
@@ -89,7 +90,7 @@ enum { CONVERT = ZCOLL_XOR + 1 }; /* the op of a pass without a right operand */
     [ZCOLL_PROD] = prod_##name, [ZCOLL_MIN] = min_##name, [ZCOLL_MAX] = max_##name
 #define BITWISE(name) [ZCOLL_AND] = and_##name, [ZCOLL_OR] = or_##name, [ZCOLL_XOR] = xor_##name
 
-static void (*const kernels[ZCOLL_BOOL + 1][CONVERT + 1])(const zcoll_pass_t *) = {
+static kernel_t *const kernels[ZCOLL_BOOL + 1][CONVERT + 1] = {
     [ZCOLL_F16] = {ARITHMETIC(f16)},
     [ZCOLL_BF16] = {ARITHMETIC(bf16)},
     [ZCOLL_F32] = {ARITHMETIC(f32)},
@@ -127,5 +128,9 @@ static zcoll_type_t kernel_type(const zcoll_pass_t *pass)
 
 static void run_pass(const zcoll_pass_t *pass)
 {
-    kernels[kernel_type(pass)][pass->right ? (int)pass->op : CONVERT](pass);
+    kernel_t *const kernel = kernels[kernel_type(pass)][pass->right ? (int)pass->op : CONVERT];
+    if (CAN_STREAM && pass->streams)
+        run_streaming(kernel, pass);
+    else
+        kernel(pass);
 }

@@ -31,14 +31,16 @@ bool op_applies(zcoll_type_t type, zcoll_op_t op)
 uint16_t narrowed(float value, zcoll_type_t type)
 {
     uint16_t bits;
-    zcoll_kernel_run(&(zcoll_pass_t){&value, NULL, &bits, 1, ZCOLL_F32, ZCOLL_F32, type, 0, 0});
+    zcoll_kernel_run(&(zcoll_pass_t){
+        .left = &value, .out = &bits, .count = 1, .left_type = ZCOLL_F32, .out_type = type});
     return bits;
 }
 
 float widened(uint16_t bits, zcoll_type_t type)
 {
     float value;
-    zcoll_kernel_run(&(zcoll_pass_t){&bits, NULL, &value, 1, type, type, ZCOLL_F32, 0, 0});
+    zcoll_kernel_run(&(zcoll_pass_t){
+        .left = &bits, .out = &value, .count = 1, .left_type = type, .out_type = ZCOLL_F32});
     return value;
 }
 
