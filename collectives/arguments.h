@@ -1,6 +1,7 @@
 /* A call's arguments, checked and in the form that algorithms and the executor use. */
 #pragma once
 
+#include "collectives/memory.h"
 #include "messages/signature.h"
 
 /* How a buffer is cut into consecutive blocks, in elements. */
@@ -57,6 +58,8 @@ typedef struct {
     double started; /* for an observer, if there is one */
     int *sender;
     zcoll_extras_t *extras; /* or NULL */
+    zcoll_lane_t *lane;     /* NULL unless some buffer is on a device */
+    bool send_on_device, recv_on_device;
 } zcoll_args_t;
 
 /* A call as the public functions take it. */

@@ -25,6 +25,12 @@ typedef struct {
     int divisor; /* 0: none */
 } zcoll_fold_t;
 
+/* The type of partial results. */
+static inline zcoll_type_t zcoll_accumulator_of(zcoll_type_t type)
+{
+    return type == ZCOLL_F16 || type == ZCOLL_BF16 ? ZCOLL_F32 : type;
+}
+
 /* What a peer needs to find a buffer. */
 typedef struct {
     /* Not 0: a peer that could borrow from this region once can always do so again. */

@@ -3,19 +3,9 @@
 #include "tests/support/simulator.h"
 #include "tests/support/values.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 enum { MAX_SIZE = 20, MAX_CALLS = 4 };
-
-/* No time passes in a run that needs no timer. */
-static const double NO_TIME = 0.01;
-
-static uint64_t seeds(uint64_t usual)
-{
-    const char *factor = getenv("ZCOLL_TEST_SEED_FACTOR");
-    return usual * (factor ? strtoull(factor, NULL, 10) : 1);
-}
 
 static simulation_t random_simulation(uint64_t seed, int min_size)
 {
@@ -27,29 +17,8 @@ static simulation_t random_simulation(uint64_t seed, int min_size)
         .size = size,
         .nodes = random_below(&random, 2) ? 1 + (int)random_below(&random, (size_t)size) : 0,
         .tasks = random_below(&random, 2) ? 1 + (int)random_below(&random, (size_t)size) : 0,
-        .basic = random_below(&random, 10) == 0};
-}
-
-static void assert_right(simulated_call_t *call, uint64_t seed)
-{
-    const char *fault = !call->outcome.done          ? "it hangs"
-                        : call->outcome.cause.status ? call->outcome.cause.text
-                                                     : trial_check(&call->trial);
-    if (fault)
-        fail_msg("simulation %" PRIu64 ", %s: %s", seed,
-                 zcoll_traits[call->trial.spec.collective].name, fault);
-    trial_free(&call->trial);
-}
-
-static void assert_failed(simulated_call_t *call, zcoll_status_t status, const char *phrase,
-                          uint64_t seed)
-{
-    const zcoll_cause_t *cause = &call->outcome.cause;
-    if (!call->outcome.done || cause->status != status || !strstr(cause->text, phrase))
-        fail_msg("simulation %" PRIu64 ", rank %d: wanted \"%s\", got %s \"%s\"", seed,
-                 call->trial.members.self, phrase,
-                 call->outcome.done ? zcoll_status_name(cause->status) : "a hang", cause->text);
-    trial_free(&call->trial);
+        .basic = random_below(&random, 10) == 0,
+        .memory = seed % 7 < 4 ? ORDINARY_MEMORY : (simulated_memory_t)(seed % 7 - 3)};
 }
 
 static void start_everywhere(simulator_t *simulator, int size, const trial_spec_t *spec,

@@ -47,11 +47,9 @@ static inline zcoll_operand_t advanced(const zcoll_schedule_t *schedule, zcoll_o
     return operand;
 }
 
-/* The type of partial results. */
 static inline zcoll_type_t accumulator_type(const zcoll_schedule_t *schedule)
 {
-    const zcoll_type_t type = schedule->args->type;
-    return type == ZCOLL_F16 || type == ZCOLL_BF16 ? ZCOLL_F32 : type;
+    return zcoll_accumulator_of(schedule->args->type);
 }
 
 /* How many elements of this type one step handles. */
@@ -70,7 +68,7 @@ static inline void add_combine(zcoll_schedule_t *schedule, zcoll_operand_t left,
 {
     if (schedule->step_count < schedule->capacity || zcoll_schedule_grow(schedule))
         schedule->steps[schedule->step_count++] =
-            (zcoll_step_t){left, right, out, count, to, finishes};
+            (zcoll_step_t){left, right, out, count, to, finishes, ZCOLL_NOBODY};
 }
 
 static inline void add_forward(zcoll_schedule_t *schedule, zcoll_operand_t from,
@@ -180,3 +178,4 @@ void zcoll_write_gather(zcoll_schedule_t *schedule);
 void zcoll_write_scatter(zcoll_schedule_t *schedule);
 void zcoll_write_alltoall(zcoll_schedule_t *schedule);
 void zcoll_write_message(zcoll_schedule_t *schedule);
+void zcoll_write_lent(zcoll_schedule_t *schedule);

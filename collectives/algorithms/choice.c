@@ -101,6 +101,10 @@ void zcoll_schedule_write(zcoll_schedule_t *schedule)
     };
     schedule->step_count = schedule->scratch_size = 0;
     schedule->more = schedule->failed = false;
+    if (schedule->lent) {
+        zcoll_write_lent(schedule);
+        return;
+    }
     if (schedule->meets_first && schedule->window == 0 && !schedule->layout->basic) {
         const zcoll_team_t all = zcoll_team_of_all(schedule->layout);
         const zcoll_operand_t nothing = only_sent(schedule->args->type);

@@ -35,7 +35,8 @@ void zcoll_write_broadcast(zcoll_schedule_t *schedule)
     const zcoll_range_t part =
         window_of(schedule, args->count, zcoll_pipeline_count(schedule, args->count, args->type));
     zcoll_show_signature(schedule, around(layout->self, 1, layout->size) == args->peer);
-    zcoll_tree_spread(schedule, &tree, output_at(schedule, part.start), part.count);
+    zcoll_tree_spread(schedule, &tree,
+                      (tree.parent < 0 ? input_at : output_at)(schedule, part.start), part.count);
     zcoll_see_signature(schedule, layout->self == args->peer);
 }
 

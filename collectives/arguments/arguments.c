@@ -24,6 +24,8 @@ zcoll_status_t zcoll_args_need_extras(zcoll_args_t *args)
 
 void zcoll_args_free(zcoll_args_t *args)
 {
+    if (args->lane)
+        args->lane->memory->close(args->lane);
     if (args->blocks.starts)
         free(args->blocks.starts);
     if (args->extras) {
@@ -97,7 +99,10 @@ static zcoll_status_t read_order(zcoll_args_t *args, const zcoll_order_t *order,
         ZCOLL_TRY(read_peer(args, order, members));
     if (options)
         ZCOLL_TRY(zcoll_args_read_options(args, options));
-    return zcoll_args_read_buffers(args, order, members);
+    ZCOLL_TRY(zcoll_args_read_buffers(args, order, members));
+    return atomic_load_explicit(&zcoll_device_memory, memory_order_relaxed)
+               ? zcoll_args_open_lane(args, order, options ? options->stream : NULL)
+               : ZCOLL_OK;
 }
 
 zcoll_status_t zcoll_args_init(zcoll_args_t *args, const zcoll_order_t *order,
@@ -119,6 +124,7 @@ zcoll_status_t zcoll_args_init(zcoll_args_t *args, const zcoll_order_t *order,
     args->timeout = 0;
     args->sender = order->sender;
     args->extras = NULL;
+    args->lane = NULL;
 
     const zcoll_status_t status = read_order(args, order, members, options);
     if (status == ZCOLL_OK)

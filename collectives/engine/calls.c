@@ -8,6 +8,8 @@ void zcoll_call_free(zcoll_call_t *call)
     free(call->schedule.steps);
     free(call->flows);
     free(call->scratch);
+    free(call->lending);
+    zcoll_staging_free(call->staging);
     free(call);
 }
 
@@ -256,6 +258,8 @@ void zcoll_call_finish(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_c
         if (flow->peer->landing == call)
             zcoll_inbox_release(engine, flow);
     }
+    if (call->talks != ZCOLL_NOT_BEGUN || call->args.lane)
+        zcoll_memory_end(engine, call);
     if (call->reported)
         zcoll_report_resumed(engine, call);
     if (!cause)

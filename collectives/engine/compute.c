@@ -25,6 +25,8 @@ static char *address_of(const zcoll_call_t *call, const zcoll_operand_t *operand
         return call->args.recv + operand->at;
     case ZCOLL_SCRATCH:
         return call->scratch + operand->at;
+    case ZCOLL_STAGED:
+        return call->staged + operand->at;
     default:
         return (char *)chunk;
     }
@@ -80,13 +82,7 @@ static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *
 
 /* ---- Grouped calls: the input and output are the tensors, one after another ---- */
 
-static bool is_in_tensors(const zcoll_operand_t *operand)
-{
-    return operand->place == ZCOLL_INPUT || operand->place == ZCOLL_OUTPUT;
-}
-
-/* The last tensor that begins at or before this element. */
-static size_t tensor_at(const zcoll_args_t *args, size_t element)
+size_t zcoll_tensor_at(const zcoll_args_t *args, size_t element)
 {
     size_t low = 0, high = args->extras->tensor_count;
     while (high - low > 1) {
@@ -102,7 +98,7 @@ static char *address_in_group(const zcoll_call_t *call, const zcoll_operand_t *o
                               size_t done)
 {
     const size_t width = zcoll_width(&call->args, operand->type);
-    if (is_in_tensors(operand))
+    if (zcoll_is_callers(operand))
         return (char *)(operand->place == ZCOLL_INPUT ? tensor->send : tensor->recv) +
                within * width;
     return operand->place == ZCOLL_NOWHERE ? NULL : address_of(call, operand, chunk) + done * width;
@@ -115,7 +111,7 @@ static void run_by_tensor(const zcoll_call_t *call, const zcoll_step_t *step,
 {
     const zcoll_args_t *args = &call->args;
     const size_t sent_width = zcoll_width(args, step->out.type);
-    for (size_t index = tensor_at(args, first + done); done < end; index++) {
+    for (size_t index = zcoll_tensor_at(args, first + done); done < end; index++) {
         const zcoll_tensor_t *tensor = &args->extras->tensors[index];
         const size_t within = first + done - args->blocks.starts[index];
         const size_t count = MIN(tensor->count - within, end - done);
@@ -157,10 +153,10 @@ const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
 {
     if (is_grouped(call)) {
         /* A step's input and output cover the same elements. */
-        const zcoll_operand_t *user = is_in_tensors(&step->left)    ? &step->left
-                                      : is_in_tensors(&step->right) ? &step->right
-                                                                    : &step->out;
-        if (is_in_tensors(user)) {
+        const zcoll_operand_t *user = zcoll_is_callers(&step->left)    ? &step->left
+                                      : zcoll_is_callers(&step->right) ? &step->right
+                                                                       : &step->out;
+        if (zcoll_is_callers(user)) {
             run_grouped(call, step, data, user->at / call->args.element_size);
             return data->sent;
         }

@@ -35,6 +35,7 @@ void zcoll_engine_destroy(zcoll_engine_t *engine)
         zcoll_note_t *note, *later_note;
         DL_FOREACH_SAFE(engine->peers[rank].notes, note, later_note)
             free(note);
+        zcoll_forget_lender(&engine->peers[rank]);
         free(engine->peers[rank].unreachable);
         free(engine->peers[rank].departure);
     }

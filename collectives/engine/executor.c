@@ -10,13 +10,6 @@ static size_t size_of(const zcoll_call_t *call, const zcoll_step_t *step,
     return step->count * zcoll_width(&call->args, operand->type);
 }
 
-static bool wait_for(zcoll_call_t *call, zcoll_flow_t *flow, bool chunk)
-{
-    call->awaited = flow;
-    call->awaits_chunk = chunk;
-    return false;
-}
-
 /* ---- Credit ---- */
 
 static void grant_if_due(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow)
@@ -48,7 +41,7 @@ static bool spend_budget(zcoll_engine_t *engine, zcoll_call_t *call)
     zcoll_flow_t *flow = zcoll_flow_of(engine, call, call->args.peer);
     while (ledger->unreceived >= ZCOLL_SEND_BUDGET)
         if (!zcoll_inbox_pump(engine, flow->peer))
-            return wait_for(call, flow, false);
+            return zcoll_call_await(call, flow, false);
     ledger->unreceived += budget_cost(&call->args);
     return true;
 }
@@ -80,10 +73,7 @@ static void *reserve(zcoll_engine_t *engine, const zcoll_call_t *call, zcoll_flo
     while (flow->sent + size > flow->limit)
         if (!zcoll_link_to(engine, flow->peer) || !zcoll_inbox_pump(engine, flow->peer))
             return NULL;
-    zcoll_link_t *link = zcoll_link_to(engine, flow->peer);
-    const bool gone =
-        call->group->departed >= 0 && zcoll_departure_of(engine, call->group, flow->member);
-    return link && !link->closed && !gone ? link->ops->reserve(link, size) : NULL;
+    return zcoll_flow_reserve(engine, call, flow, size);
 }
 
 static bool take(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step,
@@ -92,10 +82,12 @@ static bool take(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t 
     if (operand->place != ZCOLL_PEER)
         return true;
     zcoll_flow_t *flow = &call->flows[operand->at];
+    if (flow->offer_due && !zcoll_drop_offer(engine, call, flow))
+        return false;
     use_header_for(call, flow->member, call->group->members.self);
     *chunk = zcoll_inbox_take(engine, call, flow, size_of(call, step, operand),
                               zcoll_landing_of(call, step));
-    return *chunk || wait_for(call, flow, true);
+    return *chunk || zcoll_call_await(call, flow, true);
 }
 
 static void release(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step,
@@ -115,7 +107,7 @@ static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_ste
     zcoll_flow_t *out = step->to == ZCOLL_NOBODY ? NULL : zcoll_flow_of(engine, call, step->to);
     zcoll_step_data_t data = {0};
     if (out && !(data.sent = reserve(engine, call, out, size)))
-        return wait_for(call, out, false);
+        return zcoll_call_await(call, out, false);
     if (!take(engine, call, step, &step->left, &data.left) ||
         !take(engine, call, step, &step->right, &data.right))
         return false;
@@ -123,14 +115,20 @@ static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_ste
     const void *payload = step->count ? zcoll_compute(call, step, &data) : data.sent;
     if (out) {
         use_header_for(call, call->group->members.self, step->to);
-        out->peer->link->ops->commit(out->peer->link, &call->header, payload, size);
+        zcoll_flow_commit(engine, call, out, payload, size);
         out->sent += size;
-        out->has_sent = true;
-        zcoll_mark_unflushed(engine, out->peer);
     }
     release(engine, call, step, &step->left);
     release(engine, call, step, &step->right);
     return true;
+}
+
+/* A staged window waits for its input. With loans, a chunk vouches for all that came before. */
+static bool lane_allows(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step)
+{
+    if (call->access == ZCOLL_STAGED_ACCESS)
+        return call->next_step > 0 || zcoll_lane_reached(engine, call, call->mark);
+    return step->to == ZCOLL_NOBODY || zcoll_lane_drained(engine, call);
 }
 
 /* ---- Windows ---- */
@@ -147,6 +145,15 @@ static void expect(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_
         zcoll_ask_for_link(engine, flow->peer);
 }
 
+void zcoll_call_write_steps(const zcoll_call_t *call, zcoll_schedule_t *schedule, size_t window)
+{
+    schedule->args = &call->args;
+    schedule->layout = call->group->layout;
+    schedule->window = window;
+    schedule->lent = call->access == ZCOLL_LENT_ACCESS;
+    zcoll_schedule_write(schedule);
+}
+
 /* Programs repeat their calls, and writing a small one's schedule is a good part of its time. */
 static void write_or_keep_steps(zcoll_call_t *call, size_t window)
 {
@@ -154,16 +161,16 @@ static void write_or_keep_steps(zcoll_call_t *call, size_t window)
     zcoll_schedule_t *schedule = &call->schedule;
     zcoll_shape_t *shape = &call->written_for;
     const bool plain = window == 0 && !args->extras && !schedule->meets_first &&
-                       !args->blocks.starts &&
+                       !args->blocks.starts && call->access == ZCOLL_DIRECT_ACCESS &&
                        !zcoll_traits[args->signature.collective].pairwise_counts;
     if (plain && shape->channel_plus_1 == call->group->channel + 1ULL &&
         shape->peer == args->peer && shape->signature.collective == args->signature.collective &&
         zcoll_signature_equal(&shape->signature, &args->signature))
         return;
-    schedule->args = args;
-    schedule->layout = call->group->layout;
-    schedule->window = window;
-    zcoll_schedule_write(schedule);
+    if (call->access != ZCOLL_STAGED_ACCESS)
+        zcoll_call_write_steps(call, schedule, window);
+    else if (!zcoll_staging_turn(call, window))
+        schedule->failed = true;
     const bool whole = plain && !schedule->more && !schedule->failed;
     *shape = (zcoll_shape_t){whole ? call->group->channel + 1ULL : 0, args->signature, args->peer};
 }
@@ -205,7 +212,12 @@ static bool begin(zcoll_engine_t *engine, zcoll_call_t *call)
     /* Whoever is gone cannot have finished a call that needs what this rank has yet to send. */
     if (group->departed >= 0 && zcoll_traits[collective].needs_everyone)
         zcoll_call_fail_for_departure(engine, call, group->departed);
-    if (group->failure || !call->queue || (collective == ZCOLL_SEND && !spend_budget(engine, call)))
+    if (group->failure || !call->queue)
+        return false;
+    const bool large = call->args.signature.count * call->args.element_size >=
+                       ZCOLL_MIN_LENT_SIZE / ZCOLL_MAX_LENDERS;
+    if (((large || call->args.lane) && !zcoll_memory_begin(engine, call)) ||
+        (collective == ZCOLL_SEND && !spend_budget(engine, call)))
         return false;
     write_window(engine, call, 0);
     return call->scheduled = true;
@@ -226,13 +238,24 @@ static bool next_window(zcoll_engine_t *engine, zcoll_call_t *call)
     return true;
 }
 
+/* After the last window: whether the device has the output, and no offer is left on a link. */
+static bool wind_up(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    if (call->access == ZCOLL_STAGED_ACCESS)
+        zcoll_staging_store(call);
+    for (zcoll_flow_t *flow = call->used_flows; flow && call->offers_due; flow = flow->next)
+        if (flow->offer_due && !zcoll_drop_offer(engine, call, flow))
+            return false;
+    return zcoll_lane_drained(engine, call);
+}
+
 /* Success promises that what this rank sent survives its exit. */
 static void finish_once_flushed(zcoll_engine_t *engine, zcoll_call_t *call)
 {
     zcoll_flush_links(engine);
     for (zcoll_flow_t *flow = call->used_flows; flow; flow = flow->next)
         if (flow->has_sent && (flow->peer->unflushed || zcoll_peer_is_cut_off(flow->peer))) {
-            wait_for(call, flow, false);
+            zcoll_call_await(call, flow, false);
             return;
         }
     if (call->args.signature.collective == ZCOLL_RECV)
@@ -248,13 +271,19 @@ void zcoll_call_advance(zcoll_engine_t *engine, zcoll_call_t *call)
         if (engine->with_notes)
             zcoll_send_notes(engine);
         if (call->next_step == call->schedule.step_count) {
+            if (call->talks == ZCOLL_SETTLED && !call->schedule.more && !wind_up(engine, call))
+                return;
             if (next_window(engine, call))
                 continue;
             finish_once_flushed(engine, call);
             return;
         }
         const zcoll_step_t *step = &call->schedule.steps[call->next_step];
-        if (!run_step(engine, call, step))
+        if (call->args.lane && !lane_allows(engine, call, step))
+            return;
+        if (step->lender != ZCOLL_NOBODY)
+            zcoll_read_lent(call, step);
+        else if (!run_step(engine, call, step))
             return;
         work += STEP_OVERHEAD + step->count * call->args.element_size;
         call->next_step++;

@@ -211,29 +211,47 @@ static bool has_size(zcoll_engine_t *engine, const zcoll_call_t *call, const zco
     return actual == due;
 }
 
+/* Whether the oldest message on the flow's link is the call's, once others are out of the way. */
+__attribute__((always_inline)) static inline bool
+find_chunk(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_peer_t *peer, zcoll_frame_t *frame)
+{
+    zcoll_link_t *link = zcoll_link_to(engine, peer);
+    routing_t routing = HANDLED;
+    while (routing == HANDLED) {
+        if (!link || link->damage || call->group->failure || !link->ops->peek(link, frame))
+            return false;
+        /* The header that is due is known to the byte, which checks the signature too. */
+        const bool due = frame->header_size == call->header.size &&
+                         memcmp(frame->header, call->header.bytes, frame->header_size) == 0;
+        call->matched |= due;
+        routing = due ? FOR_THE_ASKER : route(engine, peer, frame, call);
+    }
+    return routing == FOR_THE_ASKER;
+}
+
 const void *zcoll_inbox_take(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow,
                              size_t size, void *landing)
 {
     if (flow->aside)
         return has_size(engine, call, flow, flow->aside->size, size) ? flow->aside->payload : NULL;
     zcoll_peer_t *peer = flow->peer;
-    zcoll_link_t *link = zcoll_link_to(engine, peer);
     zcoll_frame_t frame;
-    routing_t routing = HANDLED;
-    while (routing == HANDLED) {
-        if (!link || link->damage || call->group->failure || !link->ops->peek(link, &frame))
-            return NULL;
-        /* The header that is due is known to the byte, which checks the signature too. */
-        const bool due = frame.header_size == call->header.size &&
-                         memcmp(frame.header, call->header.bytes, frame.header_size) == 0;
-        call->matched |= due;
-        routing = due ? FOR_THE_ASKER : route(engine, peer, &frame, call);
-    }
-    if (routing == NOT_YET || !has_size(engine, call, flow, frame.payload_size, size))
+    if (!find_chunk(engine, call, peer, &frame) ||
+        !has_size(engine, call, flow, frame.payload_size, size))
         return NULL;
     if (landing)
         peer->landing = call;
-    return link->ops->payload(link, landing);
+    return peer->link->ops->payload(peer->link, landing);
+}
+
+const void *zcoll_inbox_take_any(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow,
+                                 size_t *size)
+{
+    zcoll_frame_t frame;
+    if (!flow->aside && !find_chunk(engine, call, flow->peer, &frame))
+        return NULL;
+    *size = flow->aside ? flow->aside->size : frame.payload_size;
+    return zcoll_inbox_take(engine, call, flow, *size, NULL);
 }
 
 void zcoll_inbox_release(zcoll_engine_t *engine, zcoll_flow_t *flow)

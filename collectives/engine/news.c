@@ -32,6 +32,7 @@ static void hear_gone(zcoll_engine_t *engine, zcoll_reader_t *record)
     peer->lost = lost;
     for (zcoll_group_t *group = engine->groups; group && peer->departure; group = group->hh.next)
         zcoll_group_note_departure(engine, group, peer->rank);
+    zcoll_forget_departed_lenders(engine);
 }
 
 static void hear_removed(zcoll_engine_t *engine, zcoll_reader_t *record)

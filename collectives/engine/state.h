@@ -18,6 +18,12 @@ enum {
     ZCOLL_CALL_DRIFT = 4096, /* what each rooted call counts besides its bytes */
 };
 
+/* The kinds of memory that can be lent, as offers number them. */
+enum { ZCOLL_SHARED_KIND = 1, ZCOLL_DEVICE_KIND, ZCOLL_KINDS = 2 };
+
+typedef struct zcoll_lending zcoll_lending_t;
+typedef struct zcoll_staging zcoll_staging_t;
+
 /* A message that was set aside. */
 typedef struct zcoll_parcel {
     struct zcoll_parcel *prev, *next;
@@ -46,6 +52,7 @@ typedef struct zcoll_peer {
     char *unreachable, *departure;
     zcoll_call_t *landing; /* whose buffer the link is writing into */
     zcoll_note_t *notes;
+    void *lenders[ZCOLL_KINDS]; /* what each kind has mapped of its memory */
 } zcoll_peer_t;
 
 /* One call's traffic with one member, in bytes. */
@@ -55,6 +62,7 @@ typedef struct zcoll_flow {
     zcoll_peer_t *peer;
     int member;
     bool has_sent;
+    bool offer_due; /* its next chunk is its offer */
     uint64_t sent, limit;
     uint64_t expected, consumed, granted;
     zcoll_parcel_t *aside;
@@ -101,6 +109,7 @@ struct zcoll_group {
     zcoll_signature_t last_signature; /* of the last unkeyed collective */
     zcoll_call_t *wildcards;          /* unmatched receives from any rank, and any behind them */
     zcoll_ledger_t *ledgers;
+    uint64_t proven_regions[ZCOLL_KINDS]; /* this rank's, from which all have borrowed */
 
     bool entered; /* the broker knows that this rank has made a call */
     bool formed, has_worked;
@@ -142,9 +151,18 @@ struct zcoll_call {
     char *scratch;
     size_t scratch_capacity;
 
+    /* A spare call has not begun, and has direct access. */
+    enum { ZCOLL_NOT_BEGUN, ZCOLL_OFFERING, ZCOLL_VOTING, ZCOLL_SETTLED } talks;
+    enum { ZCOLL_DIRECT_ACCESS, ZCOLL_STAGED_ACCESS, ZCOLL_LENT_ACCESS } access;
+    bool offers_due, has_unmarked_work;
+    uint64_t mark; /* of the lane's work that the call needs next */
+    char *staged;
+    zcoll_lending_t *lending;
+    zcoll_staging_t *staging;
+
     /* For the watchdog. */
     zcoll_flow_t *awaited;
-    bool awaits_chunk, moved, reported;
+    bool awaits_chunk, awaits_lane, moved, reported;
     double deadline, stalled_since, last_tick;
     double grace; /* seconds of this stall in which a peer was known to be gone */
 };
@@ -167,6 +185,7 @@ struct zcoll_engine {
     bool stuck;     /* the last progress moved nothing */
     bool moved;     /* something has moved in this one */
     bool must_reap; /* a failed set still has calls */
+    bool has_stale_lenders;
 
     char *broker_trouble;
     zcoll_cause_t *failure; /* of the whole device */
@@ -253,6 +272,14 @@ static inline zcoll_flow_t *zcoll_flow_of(zcoll_engine_t *engine, zcoll_call_t *
     return flow;
 }
 
+/* Returns false, for a caller that cannot go on. */
+static inline bool zcoll_call_await(zcoll_call_t *call, zcoll_flow_t *flow, bool chunk)
+{
+    call->awaited = flow;
+    call->awaits_chunk = chunk;
+    return false;
+}
+
 /* ---- peers.c ---- */
 
 void zcoll_ask_for_link(zcoll_engine_t *engine, zcoll_peer_t *peer);
@@ -273,6 +300,24 @@ static inline void zcoll_mark_unflushed(zcoll_engine_t *engine, zcoll_peer_t *pe
         peer->unflushed = true;
         LL_PREPEND2(engine->unflushed, peer, next_unflushed);
     }
+}
+
+/* The link's room for a chunk, whatever the credit; NULL if there is none yet. */
+static inline void *zcoll_flow_reserve(zcoll_engine_t *engine, const zcoll_call_t *call,
+                                       zcoll_flow_t *flow, size_t size)
+{
+    zcoll_link_t *link = zcoll_link_to(engine, flow->peer);
+    const bool gone =
+        call->group->departed >= 0 && zcoll_departure_of(engine, call->group, flow->member);
+    return link && !link->closed && !gone ? link->ops->reserve(link, size) : NULL;
+}
+
+static inline void zcoll_flow_commit(zcoll_engine_t *engine, const zcoll_call_t *call,
+                                     zcoll_flow_t *flow, const void *payload, size_t size)
+{
+    flow->peer->link->ops->commit(flow->peer->link, &call->header, payload, size);
+    flow->has_sent = true;
+    zcoll_mark_unflushed(engine, flow->peer);
 }
 
 static inline bool zcoll_peer_has_ended(const zcoll_peer_t *peer)
@@ -300,6 +345,8 @@ void zcoll_flush_links(zcoll_engine_t *engine);
  * put it at `landing`. */
 const void *zcoll_inbox_take(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow,
                              size_t size, void *landing);
+const void *zcoll_inbox_take_any(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow,
+                                 size_t *size);
 void zcoll_inbox_release(zcoll_engine_t *engine, zcoll_flow_t *flow);
 
 /* Handle the oldest message from a peer, setting it aside if need be. False if there is none. */
@@ -308,7 +355,38 @@ bool zcoll_inbox_pump(zcoll_engine_t *engine, zcoll_peer_t *peer);
 /* Give a call that has begun to run what arrived for it earlier. */
 void zcoll_inbox_adopt(zcoll_engine_t *engine, zcoll_call_t *call);
 
+/* ---- memory.c, lending.c, staging.c ---- */
+
+/* Decide the call's access. False while it waits for its stream or its peers; then call again. */
+bool zcoll_memory_begin(zcoll_engine_t *engine, zcoll_call_t *call);
+void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call);
+
+/* Whether the call's lane has done its work up to a mark, or all of it. A fault fails the set. */
+bool zcoll_lane_reached(zcoll_engine_t *engine, zcoll_call_t *call, uint64_t mark);
+bool zcoll_lane_drained(zcoll_engine_t *engine, zcoll_call_t *call);
+
+void zcoll_lending_begin(zcoll_engine_t *engine, zcoll_call_t *call);
+bool zcoll_lending_settle(zcoll_engine_t *engine, zcoll_call_t *call);
+bool zcoll_drop_offer(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow);
+void zcoll_read_lent(zcoll_call_t *call, const zcoll_step_t *step);
+void zcoll_forget_lender(zcoll_peer_t *peer);
+
+/* A mapping keeps a dead rank's memory alive. This waits for calls that may be reading it. */
+void zcoll_forget_departed_lenders(zcoll_engine_t *engine);
+
+/* Make this window the call's schedule, and begin to fetch the next. False without memory. */
+bool zcoll_staging_turn(zcoll_call_t *call, size_t window);
+
+/* Send the window's output to the device, unless that is done. */
+void zcoll_staging_store(zcoll_call_t *call);
+void zcoll_staging_free(zcoll_staging_t *staging);
+
 /* ---- executor.c, compute.c, watchdog.c ---- */
+
+void zcoll_call_write_steps(const zcoll_call_t *call, zcoll_schedule_t *schedule, size_t window);
+
+/* In a grouped call, the last tensor that begins at or before this element. */
+size_t zcoll_tensor_at(const zcoll_args_t *args, size_t element);
 
 /* Run what steps can be run, up to a bound; finish the call after its last. */
 void zcoll_call_advance(zcoll_engine_t *engine, zcoll_call_t *call);

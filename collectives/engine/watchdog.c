@@ -15,6 +15,9 @@ static const double VERDICT_PATIENCE = 0.25;
  * counts in short ticks, so a process that was itself suspended does not judge on waking. */
 static const double DEPARTURE_GRACE = 1, MAX_TICK = 0.125;
 
+/* A device rings no bell. It is asked without a pause at first, and then this often. */
+static const double LANE_SPIN = 0.02, LANE_POLL = 1e-3;
+
 static zcoll_record_t record_about(const char *type, const zcoll_call_t *call)
 {
     zcoll_record_t record = zcoll_record_new(type);
@@ -56,6 +59,9 @@ static void blame_from_here(const zcoll_engine_t *engine, const zcoll_call_t *ca
     if (call->awaited)
         zcoll_append(blame->text, sizeof blame->text, "it waits for %s",
                      zcoll_name_of(engine, call->awaited->peer->rank).text);
+    else if (call->awaits_lane)
+        zcoll_append(blame->text, sizeof blame->text, "it waits for %s",
+                     call->talks == ZCOLL_NOT_BEGUN ? "earlier work on its stream" : "its GPU");
     else if (engine->roster)
         zcoll_append(blame->text, sizeof blame->text, "%s",
                      call->queue ? "it was still moving data" : "no rank has sent it a message");
@@ -194,7 +200,7 @@ static double check_peers(zcoll_engine_t *engine, zcoll_call_t *call, double now
     if (flow && (zcoll_inbox_pump(engine, flow->peer) || (call->awaits_chunk && flow->aside)))
         return now;
     if (ended && call->scheduled && call->next_step == call->schedule.step_count &&
-        !zcoll_peer_is_cut_off(flow->peer))
+        !call->awaits_chunk && !zcoll_peer_is_cut_off(flow->peer))
         return now; /* it only waited to flush, which has become pointless */
 
     call->grace = call->grace < 0 ? 0 : call->grace + fmin(now - call->last_tick, MAX_TICK);
@@ -222,7 +228,10 @@ static double watch(zcoll_engine_t *engine, zcoll_call_t *call, double now)
     if (call->group->failure)
         return now;
     const double deadline = check_deadline(engine, call, now);
-    return fmin(fmin(peers, deadline), check_stall(engine, call, now));
+    const double lane = !call->awaits_lane                      ? ZCOLL_NEVER
+                        : now < call->stalled_since + LANE_SPIN ? now
+                                                                : now + LANE_POLL;
+    return fmin(fmin(peers, deadline), fmin(lane, check_stall(engine, call, now)));
 }
 
 double zcoll_engine_tick(zcoll_engine_t *engine, double now)

@@ -2,6 +2,7 @@
 
 #include "roles/registry.h"
 #include "tests/support/job.h"
+#include "tests/support/simulated_device.h"
 #include "tests/support/simulated_link.h"
 
 #include <stdio.h>
@@ -145,6 +146,7 @@ simulator_t *simulator_new(const simulation_t *simulation)
     assert_non_null(self);
     self->simulation = *simulation;
     self->random = simulation->seed << 32;
+    simulated_device = (simulated_device_t){.random = ~self->random};
     assert_non_null(self->ranks = calloc(size, sizeof(int)));
     assert_non_null(self->roster =
                         calloc(1, sizeof(zcoll_roster_t) + size * sizeof(zcoll_member_t)));
@@ -181,6 +183,7 @@ void simulator_destroy(simulator_t *self)
             free(end);
         }
     }
+    assert_int_equal(simulated_device.open_lanes, 0);
     zcoll_registry_destroy(self->registry);
     free(self->roster);
     free(self->ranks);
@@ -192,7 +195,14 @@ void simulator_destroy(simulator_t *self)
 void simulator_start(simulator_t *self, int rank, const trial_spec_t *spec, simulated_call_t *call)
 {
     member_t *member = &self->members[rank];
-    trial_init(&call->trial, spec, &member->members);
+    const simulated_memory_t memory = self->simulation.memory == MIXED_MEMORY
+                                          ? random_below(&self->random, MIXED_MEMORY)
+                                          : self->simulation.memory;
+    trial_spec_t placed = *spec;
+    placed.shared = memory == SHARED_MEMORY;
+    trial_init(&call->trial, &placed, &member->members);
+    if (memory == DEVICE_MEMORY)
+        simulated_device_adopt(&call->trial);
     call->outcome = (zcoll_outcome_t){.bell = -1};
     zcoll_args_t args;
     if (zcoll_args_init(&args, &call->trial.order, &member->members, &call->trial.options) !=
@@ -265,7 +275,7 @@ static bool take_turn(simulator_t *self, member_t *member, bool surely)
     return moved || member->ends != newest || member->to_broker;
 }
 
-static bool play_round(simulator_t *self, bool surely)
+bool simulator_play_round(simulator_t *self, bool surely)
 {
     const size_t size = (size_t)self->simulation.size, first = random_below(&self->random, size);
     const bool backwards = random_below(&self->random, 2);
@@ -280,14 +290,14 @@ static bool play_round(simulator_t *self, bool surely)
 void simulator_run_briefly(simulator_t *self)
 {
     for (size_t rounds = random_below(&self->random, 4); rounds > 0; rounds--)
-        play_round(self, false);
+        simulator_play_round(self, false);
 }
 
 void simulator_run(simulator_t *self, double seconds)
 {
     const double end = self->now + seconds;
     for (;;) {
-        if (play_round(self, false) || play_round(self, true))
+        if (simulator_play_round(self, false) || simulator_play_round(self, true))
             continue;
         double next = ZCOLL_NEVER;
         for (int rank = 0; rank < self->simulation.size; rank++)
@@ -331,14 +341,26 @@ int simulator_most_links(const simulator_t *self)
     return most;
 }
 
-size_t simulator_bytes_between_nodes(const simulator_t *self)
+static size_t count_bytes(const simulator_t *self, bool within_nodes)
 {
     const zcoll_member_t *described = self->roster->members;
     size_t total = 0;
     for (int rank = 0; rank < self->simulation.size; rank++)
         for (const end_t *end = self->members[rank].ends; end; end = end->next)
-            total += described[rank].node != described[end->peer].node ? end->link.total_sent : 0;
+            total += within_nodes || described[rank].node != described[end->peer].node
+                         ? end->link.total_sent
+                         : 0;
     return total;
+}
+
+size_t simulator_bytes_sent(const simulator_t *self)
+{
+    return count_bytes(self, true);
+}
+
+size_t simulator_bytes_between_nodes(const simulator_t *self)
+{
+    return count_bytes(self, false);
 }
 
 const char *simulator_last_warning(const simulator_t *self)

@@ -105,11 +105,22 @@ static void measure(trial_t *trial)
     }
 }
 
-static char *new_buffer(size_t size)
+static char *new_buffer(const trial_t *trial, size_t size)
 {
-    char *buffer = malloc(size + GUARD_SIZE);
-    expect(buffer);
+    void *buffer;
+    if (trial->spec.shared)
+        expect_ok(zcoll_alloc(&buffer, size + GUARD_SIZE));
+    else
+        expect(buffer = malloc(size + GUARD_SIZE));
     return memset(buffer, GUARD_BYTE, size + GUARD_SIZE);
+}
+
+static void free_buffer(const trial_t *trial, char *buffer)
+{
+    if (trial->spec.shared)
+        expect_ok(zcoll_free(buffer));
+    else
+        free(buffer);
 }
 
 static bool shares_a_buffer(const trial_t *trial)
@@ -125,11 +136,11 @@ static void place_buffers(trial_t *trial)
     const zcoll_collective_t collective = trial->spec.collective;
     const size_t width = element_size(trial->spec.type);
     if (!shares_a_buffer(trial)) {
-        trial->order.send = trial->input = new_buffer(trial->input_count * width);
-        trial->order.recv = trial->output = new_buffer(trial->output_count * width);
+        trial->order.send = trial->input = new_buffer(trial, trial->input_count * width);
+        trial->order.recv = trial->output = new_buffer(trial, trial->output_count * width);
         return;
     }
-    char *whole = new_buffer(MAX(trial->input_count, trial->output_count) * width);
+    char *whole = new_buffer(trial, MAX(trial->input_count, trial->output_count) * width);
     const size_t own = sum_below(trial->counts, trial->members.self) * width;
     trial->input = whole + (gathers(collective) ? own : 0);
     trial->output = whole + (scatters(collective) ? own : 0);
@@ -189,10 +200,10 @@ void trial_init(trial_t *trial, const trial_spec_t *spec, const zcoll_members_t 
 void trial_free(trial_t *trial)
 {
     if (shares_a_buffer(trial)) {
-        free(MIN(trial->input, trial->output));
+        free_buffer(trial, MIN(trial->input, trial->output));
     } else {
-        free(trial->input);
-        free(trial->output);
+        free_buffer(trial, trial->input);
+        free_buffer(trial, trial->output);
     }
     free(trial->counts);
     free(trial->tensors);
@@ -259,9 +270,9 @@ const char *trial_check(const trial_t *trial)
     static _Thread_local char text[256];
     const trial_spec_t *spec = &trial->spec;
     char *expected =
-        new_buffer(MAX(trial->input_count, trial->output_count) * element_size(spec->type));
+        new_buffer(trial, MAX(trial->input_count, trial->output_count) * element_size(spec->type));
     const char *fault = find_fault(trial, expected);
-    free(expected);
+    free_buffer(trial, expected);
     if (!fault)
         return NULL;
     snprintf(text, sizeof text, "%s: %s of %zu %s, %s, at %d of %d, seed %" PRIu64, fault,

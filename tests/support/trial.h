@@ -12,6 +12,7 @@ typedef struct {
     size_t count; /* of the vector or of a block; the most, for uneven ones */
     int root;     /* a position in the set */
     bool in_place;
+    bool shared;    /* buffers from zcoll_alloc(); ranks may differ in this */
     size_t tensors; /* cut the vector into so many, for a grouped call */
     int offsets[3];
     zcoll_options_t options;
