@@ -7,11 +7,13 @@
 typedef struct {
     PyObject *rank, *size, *broker, *embed_broker, *job, *token, *role;
     PyObject *link, *encrypt, *interface, *ports, *peer_timeout, *sets;
+    PyObject *elastic, *restarts, *min_size, *max_size, *trace;
 } keywords_t;
 
 /* What the config points to, where the environment and not a keyword is the source. */
 typedef struct {
     char *broker, *job;
+    PyObject *trace;
     char token[ZCOLL_MAX_TOKEN + 1];
 } texts_t;
 
@@ -27,10 +29,14 @@ static bool read_variable(const char *name, char **text)
     return length == 0 || (*text = strndup(value, length)) || PyErr_NoMemory();
 }
 
-/* A caller who gives both rank and size is its own launcher, so no other's variables count. */
+/* A caller who gives both rank and size is its own launcher, so no other's variables count. So is
+ * one who gives size 0, which makes a newcomer. */
 static bool read_environment(const keywords_t *given, zcoll_config_t **config, texts_t *texts)
 {
-    if (given->rank == Py_None || given->size == Py_None)
+    int size = -1;
+    if (!read_int(given->size, &size))
+        return false;
+    if (size != 0 && (given->rank == Py_None || given->size == Py_None))
         return check(zcoll_config_from_env(config));
     if (!read_variable("ZCOLL_BROKER", &texts->broker) ||
         !read_variable("ZCOLL_JOB", &texts->job) || !check(zcoll_config_links_from_env(config)))
@@ -76,6 +82,20 @@ static bool read_job(const keywords_t *given, zcoll_config_t *config, char *toke
     return check(zcoll_token_from_env(token));
 }
 
+static bool read_elasticity(const keywords_t *given, zcoll_config_t *config)
+{
+    return read_flag(given->elastic, &config->elastic) &&
+           read_int(given->restarts, &config->restarts) &&
+           read_int(given->min_size, &config->min_size) &&
+           read_int(given->max_size, &config->max_size);
+}
+
+static bool read_trace(PyObject *path, zcoll_config_t *config, PyObject **bytes)
+{
+    return path == Py_None ||
+           (PyUnicode_FSConverter(path, bytes) && (config->trace = PyBytes_AsString(*bytes)));
+}
+
 static bool read_sets(PyObject *value, zcoll_config_t *config)
 {
     if (value == Py_None)
@@ -83,6 +103,7 @@ static bool read_sets(PyObject *value, zcoll_config_t *config)
     PyObject *lists = PySequence_Tuple(value);
     if (!lists)
         return false;
+    /* With the world that is one too many, which the library refuses. */
     const int count = (int)Py_MIN(PyTuple_Size(lists), ZCOLL_MAX_SETS);
     zcoll_set_spec_t *sets = allocate((size_t)count, sizeof *sets);
     bool read = (config->sets = sets);
@@ -115,25 +136,31 @@ static bool start(device_t *device, zcoll_config_t *config)
 
 bool device_configure(device_t *device, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"rank", "size", "broker",  "embed_broker", "job",   "token",
-                            "role", "link", "encrypt", "interface",    "ports", "peer_timeout",
-                            "sets", NULL};
-    keywords_t given = {Py_None, Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
+    static char *names[] = {"rank",     "size",      "broker",   "embed_broker",
+                            "job",      "token",     "role",     "link",
+                            "encrypt",  "interface", "ports",    "peer_timeout",
+                            "sets",     "elastic",   "restarts", "min_size",
+                            "max_size", "trace",     NULL};
+    keywords_t given = {Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
+                        Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
                         Py_None, Py_None, Py_None, Py_None, Py_None, Py_None};
     if (!PyArg_ParseTupleAndKeywords(
-            args, keywords, "|$OOOOOOOOOOOOO:Device", names, &given.rank, &given.size,
+            args, keywords, "|$OOOOOOOOOOOOOOOOOO:Device", names, &given.rank, &given.size,
             &given.broker, &given.embed_broker, &given.job, &given.token, &given.role, &given.link,
-            &given.encrypt, &given.interface, &given.ports, &given.peer_timeout, &given.sets))
+            &given.encrypt, &given.interface, &given.ports, &given.peer_timeout, &given.sets,
+            &given.elastic, &given.restarts, &given.min_size, &given.max_size, &given.trace))
         return false;
     zcoll_config_t *config = NULL;
     texts_t texts = {0};
     const bool started = read_environment(&given, &config, &texts) && read_links(&given, config) &&
                          read_job(&given, config, texts.token) && read_sets(given.sets, config) &&
-                         start(device, config);
+                         read_elasticity(&given, config) &&
+                         read_trace(given.trace, config, &texts.trace) && start(device, config);
     if (config)
         free_sets(config);
     free(texts.broker);
     free(texts.job);
+    Py_XDECREF(texts.trace);
     zcoll_config_destroy(&config);
     return started;
 }

@@ -1,4 +1,5 @@
 from collections.abc import Generator, Iterable, Sequence
+from os import PathLike
 from typing import (
     Any,
     Generic,
@@ -96,6 +97,11 @@ class Device:
         ports: tuple[int, int] | None = None,
         peer_timeout: float | None = None,
         sets: Iterable[Iterable[int]] | None = None,
+        elastic: bool | None = None,
+        restarts: int | None = None,
+        min_size: int | None = None,
+        max_size: int | None = None,
+        trace: str | PathLike[str] | None = None,
     ) -> Self: ...
     @property
     def world(self) -> ProcessSet: ...

@@ -17,10 +17,12 @@ from zcoll.torch._work import Completer, InFlight, Task, Work, wait_for
 
 class Group(Backend):
     _default_device: ClassVar[zcoll.Device | None] = None
+    _default_is_lent: ClassVar[bool] = False
 
     def __init__(
-        self, group: _DistributedBackendOptions, _options: object = None
+        self, group: _DistributedBackendOptions, options: object = None
     ) -> None:
+        """A Device as the default group's options lends its world, and stays open afterwards."""
         super().__init__(group.group_rank, group.group_size)
         self._timeout = group.timeout.total_seconds()
         self._completer = Completer()
@@ -30,24 +32,34 @@ class Group(Backend):
         self._collectives = 0
 
         ranks, device = group.global_ranks_in_group, Group._default_device
+        self._owns_device = False
+        if not ranks and isinstance(options, zcoll.Device):
+            self._device, self._set = options, options.world
         # A set lists its ranks in ascending order, so any other order takes a job of its own.
-        if ranks and ranks == sorted(ranks) and device and not device.closed:
+        elif ranks and ranks == sorted(ranks) and device and not device.closed:
             self._device = device
             self._set = device.new_set(ranks, f"torch {group.group_id}").add(
                 timeout=self._timeout
             )
+        elif ranks and Group._default_is_lent:
+            raise zcoll.InvalidError(
+                "in an elastic job, a group's ranks must be in ascending order"
+            )
         else:
+            self._owns_device = True
             self._device, self._broker = join(
                 group.store, group.group_rank, group.group_size, group.timeout
             )
             self._set = self._device.world
         if not ranks:
             Group._default_device = self._device
+            Group._default_is_lent = not self._owns_device
         self._ranks = self._set.ranks
-        self._owns_device = self._set.id == 0
 
         # Before Python ends: its daemon threads must not die inside torch.
         atexit.register(self._leave_at_exit)
+        if not ranks and Group._default_is_lent:
+            return  # it has formed; and an init that fails leaves torch's count of groups wrong
         try:
             self._set.barrier(timeout=self._timeout)
         except BaseException:

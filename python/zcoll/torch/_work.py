@@ -3,6 +3,7 @@
 import select
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from queue import SimpleQueue
@@ -15,6 +16,18 @@ from torch.futures import Future
 import zcoll
 
 Task = Callable[[], None]
+
+# Of an error in a future, torch passes on only the text.
+_recent_failures: deque[tuple[type[zcoll.Error], str]] = deque(maxlen=64)
+
+
+def failure_behind(error: BaseException) -> zcoll.Error | None:
+    """The error that torch has wrapped in this one, if any."""
+    if isinstance(error, RuntimeError) and not isinstance(error, zcoll.Error):
+        for kind, text in reversed(_recent_failures.copy()):
+            if f"{kind.__name__}: {text}" in str(error):
+                return kind(text)
+    return None
 
 
 class Completer:
@@ -91,6 +104,9 @@ class Work(torch.distributed.Work):
                 if self._finish:
                     self._finish()
                     self._finish = None
+        except zcoll.Error as error:
+            _recent_failures.append((type(error), str(error)))
+            raise
         finally:
             if self.on_end:
                 self.on_end(self)
