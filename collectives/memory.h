@@ -5,31 +5,10 @@
  * under the ordinary schedules and the CPU's kernels. */
 #pragma once
 
+#include "collectives/fold.h"
 #include "support/error.h"
 
 #include <stdatomic.h>
-
-/* Buffers are lent within sets of up to this many ranks. */
-enum { ZCOLL_MAX_LENDERS = 16 };
-
-/* out = (inputs[0] op inputs[1] op ...) / divisor, from left to right, by the rules of
- * zcoll_pass_t. 16-bit floats are rounded once, at the end. There may be just one input, and the
- * output may be exactly one of them. The type is never ZCOLL_STRUCT. */
-typedef struct {
-    const void *inputs[ZCOLL_MAX_LENDERS];
-    int input_count;
-    void *out;
-    size_t count;
-    zcoll_type_t type;
-    zcoll_op_t op;
-    int divisor; /* 0: none */
-} zcoll_fold_t;
-
-/* The type of partial results. */
-static inline zcoll_type_t zcoll_accumulator_of(zcoll_type_t type)
-{
-    return type == ZCOLL_F16 || type == ZCOLL_BF16 ? ZCOLL_F32 : type;
-}
 
 /* What a peer needs to find a buffer. */
 typedef struct {
@@ -53,9 +32,9 @@ struct zcoll_memory {
     bool (*owns)(const void *pointer);
     zcoll_status_t (*open)(zcoll_lane_t **lane, const void *pointer, void *stream);
 
-    /* Wait for the queued work, and free the lane. Afterwards nothing of this call may run, and
-     * work that a lane of this process queues on what this one lent must do no harm. */
-    void (*close)(zcoll_lane_t *lane);
+    /* Wait for the queued work, and free the lane. Afterwards nothing of this call may run. If it
+     * failed, other lanes may still queue work on what it lent, which must do no harm. */
+    void (*close)(zcoll_lane_t *lane, bool failed);
 
     /* Marks count from 1, each standing for all work queued before it. Mark 0 is the caller's
      * earlier work on its stream. That may never end, so nothing is queued until it is reached.
@@ -64,7 +43,7 @@ struct zcoll_memory {
     bool (*reached)(zcoll_lane_t *lane, uint64_t mark);
 
     /* A copy is between any of own, borrowed, pinned and ordinary memory. A fold's memory is own or
-     * borrowed. Neither is empty. */
+     * borrowed, and `lend` has accepted both buffers of its call. Neither is empty. */
     void (*copy)(zcoll_lane_t *lane, void *to, const void *from, size_t size);
     void (*fold)(zcoll_lane_t *lane, const zcoll_fold_t *fold);
 

@@ -25,7 +25,7 @@ zcoll_status_t zcoll_args_need_extras(zcoll_args_t *args)
 void zcoll_args_free(zcoll_args_t *args)
 {
     if (args->lane)
-        args->lane->memory->close(args->lane);
+        args->lane->memory->close(args->lane, true);
     if (args->blocks.starts)
         free(args->blocks.starts);
     if (args->extras) {

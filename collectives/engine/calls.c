@@ -259,7 +259,7 @@ void zcoll_call_finish(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_c
             zcoll_inbox_release(engine, flow);
     }
     if (call->talks != ZCOLL_NOT_BEGUN || call->args.lane)
-        zcoll_memory_end(engine, call);
+        zcoll_memory_end(engine, call, cause != NULL);
     if (call->reported)
         zcoll_report_resumed(engine, call);
     if (!cause)

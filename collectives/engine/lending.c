@@ -28,6 +28,24 @@ static size_t lent_size(const zcoll_call_t *call, int member, int side)
                            side == INPUT ? ZCOLL_LENT_INPUT : ZCOLL_LENT_OUTPUT);
 }
 
+/* A device says through `lend` whether its kernel can reach a buffer, also one that nobody borrows.
+ */
+static bool can_fold(const zcoll_call_t *call)
+{
+    const zcoll_args_t *args = &call->args;
+    const zcoll_traits_t *traits = &zcoll_traits[args->signature.collective];
+    const int self = call->group->members.self;
+    const size_t size = args->count * args->element_size;
+    if (!args->lane || !traits->reduces || size == 0 || (traits->rooted && self != args->peer))
+        return true;
+    const void *const buffers[SIDES] = {args->send, args->recv};
+    for (int side = 0; side < SIDES; side++)
+        if (lent_size(call, self, side) == 0 &&
+            !args->lane->memory->lend(args->lane, buffers[side], size, &(zcoll_loan_t){0}))
+            return false;
+    return true;
+}
+
 /* Returns its size. */
 static size_t make_offer(zcoll_call_t *call, zcoll_lending_t *lending)
 {
@@ -49,7 +67,7 @@ static size_t make_offer(zcoll_call_t *call, zcoll_lending_t *lending)
             loan->region && loan->region == call->group->proven_regions[offer->kind - 1];
         offer_size = sizeof *offer;
     }
-    return offer_size;
+    return can_fold(call) ? offer_size : 0;
 }
 
 void zcoll_lending_begin(zcoll_engine_t *engine, zcoll_call_t *call)

@@ -43,11 +43,11 @@ bool zcoll_memory_begin(zcoll_engine_t *engine, zcoll_call_t *call)
     return zcoll_lending_settle(engine, call);
 }
 
-void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call)
+void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call, bool failed)
 {
     zcoll_lane_t *lane = call->args.lane;
     if (lane)
-        lane->memory->close(lane);
+        lane->memory->close(lane, failed);
     call->args.lane = NULL;
     call->talks = ZCOLL_NOT_BEGUN;
     call->access = ZCOLL_DIRECT_ACCESS;

@@ -359,7 +359,7 @@ void zcoll_inbox_adopt(zcoll_engine_t *engine, zcoll_call_t *call);
 
 /* Decide the call's access. False while it waits for its stream or its peers; then call again. */
 bool zcoll_memory_begin(zcoll_engine_t *engine, zcoll_call_t *call);
-void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call);
+void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call, bool failed);
 
 /* Whether the call's lane has done its work up to a mark, or all of it. A fault fails the set. */
 bool zcoll_lane_reached(zcoll_engine_t *engine, zcoll_call_t *call, uint64_t mark);

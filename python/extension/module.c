@@ -73,7 +73,7 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&definition);
     if (module && load_error_classes() && arguments_init() && views_init() &&
         add_type(module, &device_spec) && add_type(module, &broker_spec) &&
-        (set_type = add_type(module, &set_spec)) &&
+        add_type(module, &memory_spec) && (set_type = add_type(module, &set_spec)) &&
         (request_type = add_type(module, &request_spec)) &&
         PyModule_AddStringConstant(module, "VERSION", ZCOLL_VERSION) == 0)
         return module;

@@ -14,7 +14,7 @@
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-extern PyType_Spec device_spec, set_spec, request_spec, broker_spec;
+extern PyType_Spec device_spec, set_spec, request_spec, broker_spec, memory_spec;
 extern PyTypeObject *set_type, *request_type;
 
 /* The class of zcoll.Error that stands for a failed status; borrowed. */

@@ -15,7 +15,8 @@ from zcoll._errors import (
     ResourceError,
     TimedOutError,
 )
-from zcoll._native import VERSION, Broker, Device, ProcessSet, Request, token_from_env
+from zcoll._memory import empty
+from zcoll._native import VERSION, Broker, Device, Memory, ProcessSet, Request, token_from_env
 
 __version__ = VERSION
 
@@ -26,6 +27,7 @@ __all__ = [
     "Device",
     "Error",
     "InvalidError",
+    "Memory",
     "MismatchError",
     "PeerError",
     "ProcessSet",
@@ -33,5 +35,6 @@ __all__ = [
     "Request",
     "ResourceError",
     "TimedOutError",
+    "empty",
     "token_from_env",
 ]

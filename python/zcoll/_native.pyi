@@ -66,6 +66,11 @@ class Request(Generic[_Result]):
     def __await__(self) -> Generator[Any, None, _Result]: ...
 
 @final
+class Memory:
+    def __new__(cls, size: int) -> Self: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+@final
 class Broker:
     def __new__(
         cls, bind: str | None = None, token: str | None = None, *, linger: float = 0

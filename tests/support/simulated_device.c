@@ -151,9 +151,10 @@ static zcoll_status_t open_lane(zcoll_lane_t **lane, const void *pointer, void *
     return ZCOLL_OK;
 }
 
-static void close_lane(zcoll_lane_t *lane)
+static void close_lane(zcoll_lane_t *lane, bool failed)
 {
     lane_t *self = (lane_t *)lane;
+    expect(failed || !self->queued);
     while (self->queued)
         do_next(self);
     pinned_t *pinned, *later;

@@ -3,8 +3,9 @@
 import torch.distributed
 
 from zcoll.torch._backend import Backend
+from zcoll.torch._memory import empty
 
-__all__ = ["Backend", "register"]
+__all__ = ["Backend", "empty", "register"]
 
 
 def register() -> None:
