@@ -13,7 +13,7 @@ static void prints_its_version(void **state)
 
 static void every_help_has_an_example(void **state)
 {
-    static const char *const names[] = {"", "run", "broker", "bench", "plan"};
+    static const char *const names[] = {"", "run", "broker", "status", "bench", "plan"};
     command_t *command = *state;
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         char usage[32];
@@ -40,6 +40,18 @@ static void names_the_bad_value(void **state)
         {"run -n 2 --grace nan true", "--grace: 'nan'"},
         {"run -n 2 --kill-after -1 true", "--kill-after: '-1'"},
         {"run --colour", "'--colour'"},
+        {"run -n 2 --workers 2 true", "not both"},
+        {"run --ps 1 true", "-n is missing"},
+        {"run --ps 1 --chief", "no program"},
+        {"run --ps 1 --evaluator", "no program"},
+        {"run --chief --workers 16384 true", "at most 8192 tasks"},
+        {"run -n 2 --checkpoints /dev/null true", "'/dev/null' is not a folder"},
+        {"run -n 2 --restarts 1 true", "--restarts needs --elastic"},
+        {"run -n 2 --min-size 1 true", "need --elastic"},
+        {"run -n 2 --elastic --min-size 3 true", "--min-size is 3, but the job starts with 2"},
+        {"run -n 3 --chief --elastic --max-size 2 true", "has no spares"},
+        {"status one two", "'two'"},
+        {"status --interval 0", "more than 0"},
         {"broker extra", "'extra'"},
         {"bench -c allreduce,shuffle", "'shuffle' is not one of allreduce, "},
         {"bench -t float8", "'float8'"},

@@ -1,0 +1,95 @@
+/* The report on a job's tasks and on the metrics that they have sent. */
+#include "status_report.h"
+#include "status_text.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool belongs(const json_t *item, const char *job)
+{
+    return strcmp(text_in(item, "job"), job) == 0;
+}
+
+static phrase_t task_name(const json_t *item)
+{
+    return phrase("%s %s", text_in(item, "role"), value_in(item, "index").text);
+}
+
+static const char *state_of(const json_t *task)
+{
+    if (flag_in(task, "finished"))
+        return "finished";
+    if (*text_in(task, "how"))
+        return text_in(task, "how");
+    return flag_in(task, "present") ? "running" : "absent";
+}
+
+/* Workers come last, since they are what a long list should lose. */
+void report_tasks(const json_t *status, const char *job, size_t limit)
+{
+    json_t *rows = json_array();
+    table_add(rows, "TASK", "HOST", "PID", "EPOCH", "CHECKPOINT", "STATE", NULL);
+    for (int workers = 0; workers <= 1; workers++) {
+        const json_t *task;
+        for_each_item(task, json_object_get(status, "tasks"))
+            if (belongs(task, job) && workers == (strcmp(text_in(task, "role"), "worker") == 0))
+                table_add(rows, task_name(task).text, text_in(task, "host"),
+                          value_in(task, "pid").text, value_in(task, "epoch").text,
+                          value_in(task, "checkpoint").text, state_of(task), NULL);
+    }
+    print_table(rows, limit);
+}
+
+static phrase_t range_of(const json_t *metrics, const char *key)
+{
+    double least = INFINITY, most = -INFINITY;
+    int others = 0;
+    const json_t *metric;
+    for_each_item(metric, metrics) {
+        const json_t *value = json_object_get(metric, key);
+        others += json_is_string(value);
+        if (json_is_number(value)) {
+            least = fmin(least, json_number_value(value));
+            most = fmax(most, json_number_value(value));
+        }
+    }
+    const phrase_t range =
+        least == most ? phrase("%.9g", most) : phrase("%.9g to %.9g", least, most);
+    if (others > 0)
+        return phrase("%d not finite%s%s", others, least <= most ? "; " : "",
+                      least <= most ? range.text : "");
+    return least <= most ? range : phrase("%s", "");
+}
+
+static phrase_t kind_of(const json_t *context, const json_t *metric)
+{
+    (void)context;
+    return phrase("%s %s %s", text_in(metric, "role"), text_in(metric, "name"),
+                  text_in(metric, "job"));
+}
+
+/* Where many tasks of a role report one metric, they share a row. */
+void report_metrics(const json_t *status, const char *job, size_t limit)
+{
+    json_t *kinds = group_by(json_object_get(status, "metrics"), kind_of, NULL), *metrics;
+    json_t *rows = json_array();
+    table_add(rows, "METRIC", "FROM", "STEP", "VALUE", NULL);
+    const char *kind;
+    json_object_foreach(kinds, kind, metrics)
+    {
+        const json_t *metric = json_array_get(metrics, 0);
+        if (!belongs(metric, job))
+            continue;
+        if (json_array_size(metrics) > limit / 4) {
+            table_add(rows, text_in(metric, "name"),
+                      phrase("%zu %ss", json_array_size(metrics), text_in(metric, "role")).text,
+                      range_of(metrics, "step").text, range_of(metrics, "value").text, NULL);
+            continue;
+        }
+        for_each_item(metric, metrics)
+            table_add(rows, text_in(metric, "name"), task_name(metric).text,
+                      value_in(metric, "step").text, value_in(metric, "value").text, NULL);
+    }
+    json_decref(kinds);
+    print_table(rows, limit);
+}
