@@ -126,10 +126,16 @@ static phrase_t links_of(const json_t *member)
     return links;
 }
 
+static const char *role_of(const json_t *member)
+{
+    const char *role = text_in(member, "role");
+    return *role || number_in(member, "pid") < 0 ? role : zcoll_role_name(ZCOLL_WORKER);
+}
+
 static void add_member(json_t *rows, const json_t *job, const json_t *member)
 {
     const json_int_t rank = number_in(member, "rank"), share = number_in(member, "waiting_percent");
-    table_add(rows, rank < 0 ? "new" : value_in(member, "rank").text, text_in(member, "role"),
+    table_add(rows, rank < 0 ? "new" : value_in(member, "rank").text, role_of(member),
               text_in(member, "host"), value_in(member, "pid").text, value_in(member, "calls").text,
               share < 0 ? "" : phrase("%d%%", (int)share).text, links_of(member).text,
               awaited_by(job, rank).text, state_of(job, member).text, NULL);
