@@ -87,7 +87,7 @@ void job_kill_broker(void)
     expect(kill(board->broker, SIGKILL) == 0);
 }
 
-static pid_t fork_child(void)
+pid_t job_fork(void)
 {
     fflush(NULL);
     const pid_t child = fork();
@@ -179,11 +179,11 @@ void job_run(const job_t *job, void (*function)(rank_t *self))
     pid_t processes[MAX_PROCESSES + 1];
     set_up_board(job->size);
     rank_function = function;
-    if ((processes[count] = fork_child()) == 0)
+    if ((processes[count] = job_fork()) == 0)
         run_broker();
     await(&board->broker_ready);
     for (int i = 0; i < count; i++)
-        if ((processes[i] = fork_child()) == 0)
+        if ((processes[i] = job_fork()) == 0)
             run_process(job, i * devices, MIN(devices, job->size - i * devices));
 
     int culprit = -1, culprit_status = 0;

@@ -51,6 +51,9 @@ void *job_shared(void);
 
 void job_kill_broker(void);
 
+/* fork(), for a child that dies with the test, or after a few minutes. */
+pid_t job_fork(void);
+
 /* Checks inside a rank, where cmocka's own cannot be used. */
 __attribute__((noreturn, format(printf, 3, 4))) void rank_fail(const char *file, int line,
                                                                const char *format, ...);
