@@ -54,6 +54,9 @@ int command_setup(void **state)
     *command = (command_t){.out.fd = -1, .err.fd = -1, .lifeline.fd = -1, .input = -1};
     *state = command;
     isolate_environment();
+    char *self = realpath("/proc/self/exe", NULL);
+    setenv("TEST", self, 1);
+    free(self);
     command->folder = strdup("/tmp/zcoll-test-XXXXXX");
     return mkdtemp(command->folder) ? chdir(command->folder) : -1;
 }

@@ -1,5 +1,6 @@
 /* Running shell commands from a test, in a scratch folder and with the built programs on PATH.
- * Every wait is for an event, and fails the test if that never comes. */
+ * $TEST is the test's own program. Every wait is for an event, and fails the test if that never
+ * comes. */
 #ifndef ZCOLL_TESTS_COMMAND_H
 #define ZCOLL_TESTS_COMMAND_H
 

@@ -15,9 +15,6 @@ int network_setup(void **state)
     for (int i = 0; i < NETWORK_RANKS; i++)
         failed |= command_setup((void **)&network->ranks[i]);
     setenv("HOSTS", ZCOLL_SOURCE_DIR "/tests/support/hosts.sh", 1);
-    char *self = realpath("/proc/self/exe", NULL);
-    setenv("TEST", self, 1);
-    free(self);
     network->program = "\"$TEST\" rank";
     return failed | command_setup((void **)&network->shell);
 }
