@@ -44,7 +44,7 @@ static void names_the_bad_value(void **state)
         {"run --ps 1 true", "-n is missing"},
         {"run --ps 1 --chief", "no program"},
         {"run --ps 1 --evaluator", "no program"},
-        {"run --chief --workers 16384 true", "at most 8192 tasks"},
+        {"run --chief --workers 16384 true", "at most 4096 ranks"},
         {"run -n 2 --checkpoints /dev/null true", "'/dev/null' is not a folder"},
         {"run -n 2 --restarts 1 true", "--restarts needs --elastic"},
         {"run -n 2 --min-size 1 true", "need --elastic"},

@@ -11,9 +11,6 @@
 
 enum { MAX_RESTARTS = 1000000 };
 
-/* TF_CONFIG lists every task, and Linux allows a variable 128 KiB. */
-enum { MAX_TASKS_WITH_ROLES = 8192 };
-
 static const char help[] =
     "Usage: zcoll run -n N [OPTION]... -- PROGRAM [ARGUMENT]...\n"
     "       zcoll run --ps N [OPTION]...\n"
@@ -99,7 +96,7 @@ static int read_options(launch_t *launch, int argc, char **argv)
         else if (option == WORKERS)
             workers = parse_int("--workers", optarg, 0, ZCOLL_MAX_RANKS);
         else if (option == PS)
-            launch->ps = parse_int("--ps", optarg, 0, MAX_TASKS_WITH_ROLES);
+            launch->ps = parse_int("--ps", optarg, 0, ZCOLL_PS_MAX_TASKS);
         else if (option == EVALUATOR)
             launch->evaluator = true;
         else if (option == CHECKPOINTS)
@@ -128,8 +125,8 @@ static void settle_roles(launch_t *launch, int workers)
         fail_usage("-n is missing: how many ranks?");
     if (!has_program && (launch->size > 0 || launch->evaluator || launch->elastic))
         fail_usage("no program to run");
-    if (has_roles(launch) && task_count(launch) > MAX_TASKS_WITH_ROLES)
-        fail_usage("a job with roles has at most %d tasks", MAX_TASKS_WITH_ROLES);
+    if (has_roles(launch) && launch->size > ZCOLL_PS_MAX_TRAINERS)
+        fail_usage("a job with roles has at most %d ranks", ZCOLL_PS_MAX_TRAINERS);
 }
 
 static void settle_elasticity(launch_t *launch)
