@@ -43,9 +43,10 @@ static void each_role_gets_its_answers(void **state)
     command_t *command = *state;
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         describe(cases[i].jobs, cases[i].type, cases[i].index);
-        command_run(command, 0,
-                    "zcoll cluster | sed -E '1,2d; s/.* //; s|\"/job:(.*)/replica:0/task:0\"|\\1|' "
-                    "| paste -s -d ' ' | tr -d '\\n'");
+        command_run(
+            command, 0,
+            "zcoll cluster | sed -E '1,2d; 10,$d; s/.* //; s|\"/job:(.*)/replica:0/task:0\"|\\1|' "
+            "| paste -s -d ' ' | tr -d '\\n'");
         assert_string_equal(command->out.text, cases[i].answers);
     }
 }
@@ -90,12 +91,45 @@ static void a_file_saved_on_windows_gives_the_same_json(void **state)
     assert_contains(command->err.text, "missing.json: No such file");
 }
 
+static void options_pick_a_task_from_a_shared_file(void **state)
+{
+    command_t *command = *state;
+    describe(FULL, "'chief'", 0);
+    command_run(command, 0,
+                "echo \"$TF_CONFIG\" >shared.json; zcoll cluster --type worker --index 1 "
+                "--rpc-layer grpc shared.json | tr -s ' '");
+    assert_contains(command->out.text, "id_in_cluster 2\n");
+    assert_contains(command->out.text,
+                    "address \"w1:1\"\nrpc_layer \"grpc\"\nmaster \"grpc://w1:1\"\ntask_counts "
+                    "{\"chief\": 1, \"worker\": 2, \"ps\": 1, \"evaluator\": 1}\n");
+}
+
+static void a_file_that_would_be_misread_is_refused_with_its_cause(void **state)
+{
+    static const char *const cases[][2] = {
+        {"printf '\\r\\n'", "file: it is empty"},
+        {"echo '{}' | iconv -t UTF-16", "not UTF-16"},
+        {"printf '\\n\\n{\"cluster\": {},}'", "line 3"},
+        {"echo '{\"worker\": [\"a:1\"]}'", "must be inside {\"cluster\""},
+        {"echo '{\"Cluster\": {\"worker\": [\"a:1\"]}}'", "must be written \"cluster\""},
+        {"echo '{\"task\": {\"type \": \"ps\"}}'", "must be written \"type\""},
+        {"echo '{\"task\": \"worker\"}'", "\"task\" must be an object"},
+    };
+    command_t *command = *state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        command_run(command, 1, "%s >file; zcoll cluster file", cases[i][0]);
+        assert_contains(command->err.text, cases[i][1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         command_test(each_role_gets_its_answers),
         command_test(an_invalid_cluster_or_task_is_refused_with_its_cause),
         command_test(a_file_saved_on_windows_gives_the_same_json),
+        command_test(options_pick_a_task_from_a_shared_file),
+        command_test(a_file_that_would_be_misread_is_refused_with_its_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
