@@ -25,11 +25,14 @@ zcoll_record_t zcoll_record_copy(const zcoll_record_t *record);
 void zcoll_record_free(zcoll_record_t *record);
 
 void zcoll_record_add_number(zcoll_record_t *record, const char *name, uint64_t value);
+void zcoll_record_add_real(zcoll_record_t *record, const char *name, double value);
 void zcoll_record_add_flag(zcoll_record_t *record, const char *name, bool value);
 void zcoll_record_add_text(zcoll_record_t *record, const char *name, const char *text);
 void zcoll_record_add_bytes(zcoll_record_t *record, const char *name, const void *bytes,
                             size_t size);
 void zcoll_record_add_ranks(zcoll_record_t *record, const char *name, const int *ranks, int count);
+void zcoll_record_add_sizes(zcoll_record_t *record, const char *name, const size_t *sizes,
+                            size_t count);
 
 /* `count` calls of zcoll_record_add_item() must follow. Each consumes its item. */
 void zcoll_record_add_list(zcoll_record_t *record, const char *name, size_t count);
@@ -59,6 +62,12 @@ bool zcoll_reader_ok(const zcoll_reader_t *reader);
 uint64_t zcoll_read_number(zcoll_reader_t *reader, const char *name, uint64_t max);
 int zcoll_read_int(zcoll_reader_t *reader, const char *name, int max);
 const void *zcoll_read_bytes(zcoll_reader_t *reader, const char *name, size_t *size);
+
+/* A float or an integer; `absent` if there is none. */
+double zcoll_read_real(zcoll_reader_t *reader, const char *name, double absent);
+
+/* A list of at most `capacity` unsigned integers. Returns its length. */
+size_t zcoll_read_sizes(zcoll_reader_t *reader, const char *name, size_t *sizes, size_t capacity);
 
 /* Absent, these are false and "". */
 bool zcoll_read_flag(zcoll_reader_t *reader, const char *name);

@@ -108,6 +108,34 @@ int zcoll_read_int(zcoll_reader_t *reader, const char *name, int max)
     return (int)zcoll_read_number(reader, name, (uint64_t)MAX(max, 0));
 }
 
+double zcoll_read_real(zcoll_reader_t *reader, const char *name, double absent)
+{
+    const msgpack_object *value = find(reader->map, name);
+    if (!value)
+        return absent;
+    if (value->type == MSGPACK_OBJECT_FLOAT32 || value->type == MSGPACK_OBJECT_FLOAT64)
+        return value->via.f64;
+    if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        return (double)value->via.u64;
+    if (value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
+        return (double)value->via.i64;
+    complain(reader, "\"%s\" must be a number", name);
+    return absent;
+}
+
+size_t zcoll_read_sizes(zcoll_reader_t *reader, const char *name, size_t *sizes, size_t capacity)
+{
+    const msgpack_object *value = find(reader->map, name);
+    bool good = value && value->type == MSGPACK_OBJECT_ARRAY && value->via.array.size <= capacity;
+    for (size_t i = 0; good && i < value->via.array.size; i++) {
+        good = value->via.array.ptr[i].type == MSGPACK_OBJECT_POSITIVE_INTEGER;
+        sizes[i] = good ? value->via.array.ptr[i].via.u64 : 0;
+    }
+    if (!good)
+        complain(reader, "\"%s\" must be a list of at most %zu integers from 0 up", name, capacity);
+    return good ? value->via.array.size : 0;
+}
+
 bool zcoll_read_flag(zcoll_reader_t *reader, const char *name)
 {
     const msgpack_object *value = find(reader->map, name);

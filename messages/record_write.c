@@ -61,6 +61,12 @@ void zcoll_record_add_number(zcoll_record_t *record, const char *name, uint64_t 
     msgpack_pack_uint64(&packer, value);
 }
 
+void zcoll_record_add_real(zcoll_record_t *record, const char *name, double value)
+{
+    msgpack_packer packer = begin_field(record, name);
+    msgpack_pack_double(&packer, value);
+}
+
 void zcoll_record_add_flag(zcoll_record_t *record, const char *name, bool value)
 {
     msgpack_packer packer = begin_field(record, name);
@@ -86,6 +92,15 @@ void zcoll_record_add_ranks(zcoll_record_t *record, const char *name, const int 
     msgpack_pack_array(&packer, (size_t)count);
     for (int i = 0; i < count; i++)
         msgpack_pack_int(&packer, ranks[i]);
+}
+
+void zcoll_record_add_sizes(zcoll_record_t *record, const char *name, const size_t *sizes,
+                            size_t count)
+{
+    msgpack_packer packer = begin_field(record, name);
+    msgpack_pack_array(&packer, count);
+    for (size_t i = 0; i < count; i++)
+        msgpack_pack_uint64(&packer, sizes[i]);
 }
 
 void zcoll_record_add_list(zcoll_record_t *record, const char *name, size_t count)

@@ -2,12 +2,10 @@
 #include "actors/device/device.h"
 
 #include "actors/device/identity.h"
+#include "actors/settings/joining.h"
 #include "support/forks.h"
 
 #include <errno.h>
-
-/* Seconds. */
-static const double DEFAULT_PEER_TIMEOUT = 10, LEADER_LINGER = 5;
 
 static bool too_long(const char *text, size_t limit)
 {
@@ -29,20 +27,10 @@ static zcoll_status_t check_config(const zcoll_config_t *config, int size)
     if (too_long(config->job, ZCOLL_MAX_JOB) || too_long(config->role, 15))
         return zcoll_fail(ZCOLL_EINVAL, "a job's name may have %d bytes, and a role 15",
                           ZCOLL_MAX_NAME);
-    if ((unsigned)config->link > ZCOLL_LINK_ZMQ || (unsigned)config->encrypt > ZCOLL_ENCRYPT_OFF)
-        return zcoll_fail(ZCOLL_EINVAL, "the config's link (%d) or encrypt (%d) is not in its enum",
-                          (int)config->link, (int)config->encrypt);
-    if (config->first_port < 0 || config->last_port < config->first_port ||
-        config->last_port > UINT16_MAX || (config->last_port && !config->first_port))
-        return zcoll_fail(ZCOLL_EINVAL, "%d to %d is not a range of ports", config->first_port,
-                          config->last_port);
-    if (!(config->peer_timeout >= 0))
-        return zcoll_fail(ZCOLL_EINVAL, "the peer timeout is %g; give seconds",
-                          config->peer_timeout);
-    zcoll_address_t address;
-    if (config->interface)
-        ZCOLL_TRY(zcoll_address_of_interface(&address, config->interface, AF_INET));
-    return ZCOLL_OK;
+    if (config->ps_count > 0 && config->role && strcmp(config->role, "ps") == 0)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "a ps task has no rank; the world is the chief and the workers");
+    return zcoll_config_check_links(config);
 }
 
 /* Find the broker, starting it here if that is this device's part, and derive the keys. */
@@ -54,24 +42,7 @@ static zcoll_status_t find_broker(zcoll_device_t *self, const zcoll_config_t *co
         ZCOLL_TRY(zcoll_endpoint_parse(endpoint, zcoll_broker_address(self->broker)));
         return zcoll_secrets_derive(&self->secrets, zcoll_broker_token(self->broker));
     }
-    ZCOLL_TRY(zcoll_endpoint_parse(endpoint, config->broker));
-    if (!*endpoint->host || strcmp(endpoint->host, "*") == 0 || endpoint->port == 0)
-        return zcoll_fail(ZCOLL_EINVAL, "the broker's address \"%s\" needs a host and a port",
-                          config->broker);
-    ZCOLL_TRY(zcoll_secrets_derive(&self->secrets, config->token));
-    if (!config->embed_broker)
-        return ZCOLL_OK;
-
-    /* What the others call this host may not be an address of its own, or may mean loopback here.
-     */
-    const bool local = zcoll_host_is_loopback(endpoint->host);
-    char bind[ZCOLL_MAX_ADDRESS];
-    zcoll_endpoint_format(bind, local ? endpoint->host : "*", endpoint->port);
-    if (!local)
-        *endpoint = (zcoll_endpoint_t){"127.0.0.1", endpoint->port};
-    ZCOLL_TRY(zcoll_broker_new(&self->broker, bind, config->token));
-    zcoll_broker_set_linger(self->broker, LEADER_LINGER);
-    return ZCOLL_OK;
+    return zcoll_config_find_broker(config, endpoint, &self->secrets, &self->broker);
 }
 
 static zcoll_status_t prepare_actor(zcoll_device_t *self, const zcoll_config_t *config,
@@ -79,18 +50,11 @@ static zcoll_status_t prepare_actor(zcoll_device_t *self, const zcoll_config_t *
 {
     if (!(self->context = zcoll_actor_context_new()))
         return ZCOLL_ESYSTEM;
-    zcoll_switchboard_settings_t settings = {
-        .context = self->context,
-        .secrets = &self->secrets,
-        .driver = &self->driver,
-        .alone = !config->broker,
-        .link = config->link,
-        .encrypt = config->encrypt,
-        .first_port = config->first_port,
-        .last_port = config->last_port,
-        .peer_timeout = config->peer_timeout > 0 ? config->peer_timeout : DEFAULT_PEER_TIMEOUT};
-    zcoll_append(settings.interface, sizeof settings.interface, "%s",
-                 config->interface ? config->interface : "");
+    zcoll_switchboard_settings_t settings = zcoll_switchboard_settings_of(config);
+    settings.context = self->context;
+    settings.secrets = &self->secrets;
+    settings.host = zcoll_driver_switchboard_host(&self->driver);
+    settings.alone = !config->broker;
     ZCOLL_TRY(zcoll_switchboard_new(&self->switchboard, &settings));
     const zcoll_uplink_host_t host = zcoll_device_uplink_host(self);
     self->uplink =

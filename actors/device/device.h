@@ -2,6 +2,7 @@
 #pragma once
 
 #include "actors/actor.h"
+#include "actors/device/driver.h"
 #include "actors/device/questions.h"
 #include "actors/device/switchboard.h"
 #include "roles/registry.h"

@@ -65,6 +65,28 @@ void zcoll_driver_post_cause(zcoll_driver_t *driver, zcoll_news_t kind, uint32_t
     zcoll_bell_ring(driver->actor_bell);
 }
 
+static void post_link(void *context, int rank, zcoll_link_t *link)
+{
+    zcoll_driver_t *driver = context;
+    zcoll_mailbox_post(&driver->news, ZCOLL_NEWS_LINK, (uint32_t)rank, link, NULL, 0);
+}
+
+static void post_link_end(void *driver, int rank, const char *why)
+{
+    zcoll_driver_post_text(driver, ZCOLL_NEWS_LINK_END, rank, why);
+}
+
+static void post_failure(void *driver, const zcoll_cause_t *cause)
+{
+    zcoll_driver_post_cause(driver, ZCOLL_NEWS_FAILURE, 0, cause);
+}
+
+zcoll_switchboard_host_t zcoll_driver_switchboard_host(zcoll_driver_t *driver)
+{
+    return (zcoll_switchboard_host_t){driver, driver->news.bell, post_link, post_link_end,
+                                      post_failure};
+}
+
 static void apply(zcoll_engine_t *engine, const zcoll_letter_t *letter)
 {
     const char *text = letter->size ? letter->bytes : NULL;

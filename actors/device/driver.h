@@ -5,6 +5,7 @@
 #pragma once
 
 #include "actors/device/cores.h"
+#include "actors/device/switchboard.h"
 #include "actors/mailbox.h"
 #include "collectives/engine.h"
 
@@ -48,6 +49,9 @@ void zcoll_driver_free(zcoll_driver_t *driver);
 void zcoll_driver_post_text(zcoll_driver_t *driver, zcoll_news_t kind, int rank, const char *text);
 void zcoll_driver_post_cause(zcoll_driver_t *driver, zcoll_news_t kind, uint32_t channel,
                              const zcoll_cause_t *cause);
+
+/* Has a switchboard's news posted to the driver. */
+zcoll_switchboard_host_t zcoll_driver_switchboard_host(zcoll_driver_t *driver);
 
 /* Around every use of the engine. Leaving hands pending work to whoever should go on with it. */
 void zcoll_driver_enter(zcoll_driver_t *driver);

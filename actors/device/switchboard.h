@@ -1,23 +1,41 @@
 /* A device's links: listening for peers, dialing them when first needed, and noticing their end.
- * It runs on the actor, owns every link, and tells the driver of each by letter. */
+ * It runs on the actor, owns every link, and tells its host of each. */
 #pragma once
 
-#include "actors/device/driver.h"
 #include "actors/device/uplink.h"
+#include "messages/link.h"
+#include "messages/member.h"
 
 typedef struct zcoll_switchboard zcoll_switchboard_t;
+
+/* None of these may call the switchboard. */
+typedef struct {
+    void *context;
+    int bell; /* which links ring */
+    void (*linked)(void *context, int rank, zcoll_link_t *link);
+    /* Nothing more will arrive, or the link could not be made. `why` is NULL if the peer went. */
+    void (*ended)(void *context, int rank, const char *why);
+    void (*fail)(void *context, const zcoll_cause_t *cause);
+} zcoll_switchboard_host_t;
 
 typedef struct {
     void *context; /* ZeroMQ's */
     const zcoll_secrets_t *secrets;
-    zcoll_driver_t *driver;
+    zcoll_switchboard_host_t host;
     bool alone; /* there will never be a peer */
     zcoll_link_kind_t link;
     zcoll_encrypt_t encrypt;
     char interface[ZCOLL_MAX_HOST];
     int first_port, last_port;
     double peer_timeout;
+
+    /* Not 0: up to so many guests at a time may call as the roster's last rank. The host knows each
+     * by a number of its own, from the roster's size on, which is free again once forgotten. */
+    int guests;
 } zcoll_switchboard_settings_t;
+
+/* The settings of links that a config gives; the rest are zero. */
+zcoll_switchboard_settings_t zcoll_switchboard_settings_of(const zcoll_config_t *config);
 
 zcoll_status_t zcoll_switchboard_new(zcoll_switchboard_t **switchboard,
                                      const zcoll_switchboard_settings_t *settings);
@@ -31,7 +49,7 @@ zcoll_status_t zcoll_switchboard_listen(zcoll_switchboard_t *switchboard,
 zcoll_status_t zcoll_switchboard_open(zcoll_switchboard_t *switchboard,
                                       const zcoll_roster_t *roster, int rank);
 
-/* Answer nobody and post no letter until it is opened again. Its links go on working. */
+/* Answer nobody and tell the host nothing until it is opened again. Its links go on working. */
 void zcoll_switchboard_pause(zcoll_switchboard_t *switchboard);
 
 /* Destroy every link, with whatever is still on its way. It goes on listening. */
@@ -39,6 +57,9 @@ void zcoll_switchboard_close(zcoll_switchboard_t *switchboard);
 
 /* ZCOLL_LINK_AUTO if there is no link to that rank. */
 zcoll_link_kind_t zcoll_switchboard_link_kind(const zcoll_switchboard_t *switchboard, int rank);
+
+/* Destroy that peer's link, or end the attempt at one, so that another can be made. */
+void zcoll_switchboard_forget(zcoll_switchboard_t *switchboard, int rank);
 
 void zcoll_switchboard_connect(zcoll_switchboard_t *switchboard, int rank);
 void zcoll_switchboard_serve(zcoll_switchboard_t *switchboard);

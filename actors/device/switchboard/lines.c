@@ -115,7 +115,8 @@ static bool send_greeting(zcoll_switchboard_t *self, zcoll_line_t *line, const c
 {
     const zcoll_switchboard_settings_t *settings = &self->settings;
     uint8_t proof[ZCOLL_KEY_SIZE] = {0}, bytes[ZCOLL_GREETING_SIZE] = {0};
-    zcoll_link_proof(proof, settings->secrets, self->roster->formation, self->rank, line->rank);
+    zcoll_link_proof(proof, settings->secrets, self->roster->formation, self->rank,
+                     MIN(line->rank, self->roster->size - 1));
     zcoll_record_t record = zcoll_record_new(type);
     zcoll_record_add_number(&record, "rank", (uint64_t)self->rank);
     zcoll_record_add_bytes(&record, "proof", proof, sizeof proof);
@@ -130,7 +131,7 @@ static bool send_greeting(zcoll_switchboard_t *self, zcoll_line_t *line, const c
         zcoll_stream_write(line->stream, &whole, 1);
         return true;
     }
-    const int descriptors[] = {settings->driver->news.bell, line->memory};
+    const int descriptors[] = {settings->host.bell, line->memory};
     const size_t size = (line->state == ZCOLL_DIALING ? 2 : 1) * sizeof(int);
     passed_t passed = {.room = {0}};
     passed.header = (struct cmsghdr){CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
@@ -191,7 +192,7 @@ static greeting_t read_greeting(const zcoll_switchboard_t *self, const zcoll_lin
     zcoll_reader_open(&record, line->greeting + 1, MIN(line->greeting[0], ZCOLL_GREETING_SIZE - 1));
     greeting_t greeting = {.busy = zcoll_reader_is(&record, "busy"),
                            .plain = zcoll_read_flag(&record, "plain"),
-                           .rank = zcoll_read_int(&record, "rank", self->size - 1)};
+                           .rank = zcoll_read_int(&record, "rank", self->roster->size - 1)};
     uint8_t due[ZCOLL_KEY_SIZE];
     size_t size;
     const void *proof = zcoll_read_bytes(&record, "proof", &size);
@@ -255,7 +256,10 @@ static void converse(zcoll_switchboard_t *self, zcoll_line_t *line)
         fail(self, line, "what answered there belongs to another job");
         return;
     }
-    line->rank = greeting.rank;
+    if ((line->rank = zcoll_contact_of_caller(self, greeting.rank)) < 0) {
+        zcoll_line_drop(self, line);
+        return;
+    }
     const zcoll_contact_t *contact = &self->contacts[line->rank];
     if (dialed ? greeting.busy : contact->link || (contact->dial && self->rank < line->rank)) {
         if (!dialed)
@@ -280,7 +284,7 @@ static void answer_all(zcoll_switchboard_t *self, const zcoll_line_t *listener)
             zcoll_cause_t cause;
             zcoll_cause_set(&cause, ZCOLL_ESYSTEM, "rank %d cannot accept a link: %s", self->rank,
                             strerror(errno));
-            zcoll_driver_post_cause(self->settings.driver, ZCOLL_NEWS_FAILURE, 0, &cause);
+            self->settings.host.fail(self->settings.host.context, &cause);
             return;
         }
         if (oldest && (socket < 0 || self->answering >= self->size + SPARE_ANSWERS))
@@ -297,7 +301,7 @@ void zcoll_line_serve(zcoll_switchboard_t *self, zcoll_line_t *line)
         answer_all(self, line);
     } else if (line->state == ZCOLL_LIFELINE) {
         /* Nothing more is ever sent on it, so this is its end. */
-        zcoll_driver_post_text(self->settings.driver, ZCOLL_NEWS_LINK_END, line->rank, NULL);
+        zcoll_contact_ended(self, line->rank, NULL);
         zcoll_line_drop(self, line);
     } else if (line->state != ZCOLL_DROPPED) {
         converse(self, line);

@@ -4,10 +4,9 @@
 
 enum { MESSAGES_A_TURN = 256 };
 
-bool zcoll_routed_dial(zcoll_switchboard_t *self, int rank)
+bool zcoll_routed_dial(zcoll_switchboard_t *self, int rank, const zcoll_member_t *peer)
 {
     const zcoll_switchboard_settings_t *settings = &self->settings;
-    const zcoll_member_t *peer = &self->roster->members[rank];
     zcoll_address_t address;
     void *dealer = zcoll_peer_address(self, peer->zmq, &address)
                        ? zcoll_dealer_new(settings->context, settings->secrets, &address, NULL)
@@ -17,8 +16,9 @@ bool zcoll_routed_dial(zcoll_switchboard_t *self, int rank)
     zcoll_record_t hello = zcoll_record_new("hello");
     zcoll_record_add_bytes(&hello, "formation", self->roster->formation, ZCOLL_FORMATION_ID_SIZE);
     zcoll_record_add_number(&hello, "rank", (uint64_t)self->rank);
+    zcoll_record_add_text(&hello, "zmq", self->addresses.zmq);
     zcoll_link_t *link = zcoll_socket_send_record(dealer, &hello)
-                             ? zcoll_zmq_link_new(dealer, settings->driver->news.bell)
+                             ? zcoll_zmq_link_new(dealer, settings->host.bell)
                              : NULL;
     zcoll_record_free(&hello);
     if (!link) {
@@ -36,12 +36,19 @@ static zcoll_contact_t *read_hello(zcoll_switchboard_t *self, zcoll_reader_t *re
 {
     size_t size;
     const void *formation = zcoll_read_bytes(record, "formation", &size);
-    const int rank = zcoll_read_int(record, "rank", self->size - 1);
+    int rank = zcoll_read_int(record, "rank", self->roster->size - 1);
+    zcoll_member_t guest;
+    zcoll_member_read(record, &guest);
     if (!zcoll_reader_is(record, "hello") || !zcoll_reader_ok(record) || rank == self->rank ||
         size != ZCOLL_FORMATION_ID_SIZE || memcmp(formation, self->roster->formation, size) != 0)
         return NULL;
+    if ((rank = zcoll_contact_of_caller(self, rank)) < 0)
+        return NULL;
     zcoll_contact_t *contact = &self->contacts[rank];
-    zcoll_switchboard_connect(self, rank);
+    if (rank < self->roster->size)
+        zcoll_switchboard_connect(self, rank);
+    else
+        contact->wanted = zcoll_routed_dial(self, rank, &guest);
     if (!contact->link || contact->kind != ZCOLL_LINK_ZMQ)
         return NULL;
     /* Still wanted, unless this side had given up waiting. */
@@ -50,6 +57,16 @@ static zcoll_contact_t *read_hello(zcoll_switchboard_t *self, zcoll_reader_t *re
     contact->wanted = true;
     zcoll_contact_set_patience(self, rank, false);
     return contact;
+}
+
+static void route(zcoll_contact_t *contact, void **state)
+{
+    if (!contact)
+        return;
+    if (contact->route)
+        *contact->route = NULL;
+    contact->route = state;
+    *state = contact;
 }
 
 /* NULL, or what is wrong with the message. */
@@ -68,7 +85,7 @@ static const char *take(zcoll_switchboard_t *self, const zcoll_delivery_t *deliv
     const uint64_t count = contact ? zcoll_read_number(&record, "count", UINT64_MAX) : 0;
     const bool acknowledges = zcoll_reader_is(&record, "ack") && zcoll_reader_ok(&record);
     if (!contact)
-        *delivery->state = read_hello(self, &record);
+        route(read_hello(self, &record), delivery->state);
     else if (acknowledges)
         zcoll_zmq_link_acknowledged(contact->link, count);
     zcoll_reader_close(&record);
@@ -84,8 +101,8 @@ void zcoll_routed_serve(zcoll_switchboard_t *self)
         zcoll_contact_t *contact = *delivery.state;
         const char *fault = delivery.frame_count ? take(self, &delivery) : NULL;
         if (contact && (fault || delivery.frame_count == 0)) {
-            zcoll_driver_post_text(self->settings.driver, ZCOLL_NEWS_LINK_END,
-                                   (int)(contact - self->contacts), fault);
+            zcoll_contact_ended(self, (int)(contact - self->contacts), fault);
+            contact->route = NULL;
             *delivery.state = NULL;
         } else if (contact) {
             heard[heard_count++] = contact;

@@ -16,6 +16,7 @@ typedef struct {
     bool wanted;        /* this side has begun to connect, and has not given up */
     zcoll_line_t *dial; /* its attempt that is under way */
     double give_up_at;  /* if by then the peer has not answered; else 0 */
+    void **route;       /* zmq: the router's pointer to this contact */
 } zcoll_contact_t;
 
 enum { ZCOLL_GREETING_SIZE = 128 };
@@ -39,7 +40,7 @@ struct zcoll_line {
 struct zcoll_switchboard {
     zcoll_switchboard_settings_t settings;
     const zcoll_roster_t *roster; /* NULL while it is paused or closed */
-    int rank, size;
+    int rank, size;               /* the size counts the places for guests */
     zcoll_route_t route;
     zcoll_contact_t *contacts;
     int waiting_contacts; /* those with a `give_up_at` */
@@ -56,6 +57,11 @@ struct zcoll_switchboard {
 
 void zcoll_contact_linked(zcoll_switchboard_t *self, int rank, zcoll_link_t *link,
                           zcoll_link_kind_t kind);
+void zcoll_contact_ended(zcoll_switchboard_t *self, int rank, const char *why);
+
+/* The contact for a caller of this rank: a free one if it is a guest, or -1 if there is none. */
+int zcoll_contact_of_caller(const zcoll_switchboard_t *self, int rank);
+
 void zcoll_contact_set_patience(zcoll_switchboard_t *self, int rank, bool waiting);
 
 /* Try the next kind of link after `failed`, or give up because of `why`. */
@@ -81,5 +87,5 @@ void zcoll_line_serve(zcoll_switchboard_t *self, zcoll_line_t *line);
 
 /* ---- routed.c: zmq ---- */
 
-bool zcoll_routed_dial(zcoll_switchboard_t *self, int rank);
+bool zcoll_routed_dial(zcoll_switchboard_t *self, int rank, const zcoll_member_t *peer);
 void zcoll_routed_serve(zcoll_switchboard_t *self);

@@ -6,6 +6,21 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+static const double DEFAULT_PEER_TIMEOUT = 10;
+
+zcoll_switchboard_settings_t zcoll_switchboard_settings_of(const zcoll_config_t *config)
+{
+    zcoll_switchboard_settings_t settings = {
+        .link = config->link,
+        .encrypt = config->encrypt,
+        .first_port = config->first_port,
+        .last_port = config->last_port,
+        .peer_timeout = config->peer_timeout > 0 ? config->peer_timeout : DEFAULT_PEER_TIMEOUT};
+    zcoll_append(settings.interface, sizeof settings.interface, "%s",
+                 config->interface ? config->interface : "");
+    return settings;
+}
+
 zcoll_status_t zcoll_switchboard_new(zcoll_switchboard_t **switchboard,
                                      const zcoll_switchboard_settings_t *settings)
 {
@@ -128,11 +143,12 @@ zcoll_status_t zcoll_switchboard_listen(zcoll_switchboard_t *self, const zcoll_r
 zcoll_status_t zcoll_switchboard_open(zcoll_switchboard_t *self, const zcoll_roster_t *roster,
                                       int rank)
 {
-    if (!(self->contacts = calloc((size_t)roster->size, sizeof *self->contacts)))
+    const int size = roster->size + self->settings.guests;
+    if (!(self->contacts = calloc((size_t)size, sizeof *self->contacts)))
         return zcoll_out_of_memory();
     self->roster = roster;
     self->rank = rank;
-    self->size = roster->size;
+    self->size = size;
     return ZCOLL_OK;
 }
 
@@ -191,8 +207,40 @@ void zcoll_contact_linked(zcoll_switchboard_t *self, int rank, zcoll_link_t *lin
     contact->link = link;
     contact->kind = kind;
     zcoll_contact_set_patience(self, rank, false);
-    zcoll_mailbox_post(&self->settings.driver->news, ZCOLL_NEWS_LINK, (uint32_t)rank, link, NULL,
-                       0);
+    self->settings.host.linked(self->settings.host.context, rank, link);
+}
+
+void zcoll_contact_ended(zcoll_switchboard_t *self, int rank, const char *why)
+{
+    self->settings.host.ended(self->settings.host.context, rank, why);
+}
+
+int zcoll_contact_of_caller(const zcoll_switchboard_t *self, int rank)
+{
+    if (!self->settings.guests || rank < self->roster->size - 1)
+        return rank;
+    for (int guest = self->roster->size; guest < self->size; guest++)
+        if (!self->contacts[guest].link)
+            return guest;
+    return -1;
+}
+
+void zcoll_switchboard_forget(zcoll_switchboard_t *self, int rank)
+{
+    zcoll_contact_t *contact = &self->contacts[rank];
+    zcoll_line_t *line, *later;
+    DL_FOREACH_SAFE(self->lines, line, later) {
+        if ((line->state == ZCOLL_DIALING || line->state == ZCOLL_LIFELINE) && line->rank == rank)
+            zcoll_line_drop(self, line);
+    }
+    if (contact->link) {
+        contact->link->closed = true;
+        contact->link->ops->destroy(contact->link);
+    }
+    if (contact->route)
+        *contact->route = NULL;
+    zcoll_contact_set_patience(self, rank, false);
+    *contact = (zcoll_contact_t){0};
 }
 
 static const char *listed_address(const zcoll_member_t *member, zcoll_link_kind_t kind)
@@ -225,7 +273,7 @@ static void give_up_on(zcoll_switchboard_t *self, int rank, const char *why)
         zcoll_line_drop(self, contact->dial);
     contact->wanted = false;
     zcoll_contact_set_patience(self, rank, false);
-    zcoll_driver_post_text(self->settings.driver, ZCOLL_NEWS_LINK_END, rank, text);
+    zcoll_contact_ended(self, rank, text);
 }
 
 void zcoll_contact_try_next(zcoll_switchboard_t *self, int rank, zcoll_link_kind_t failed,
@@ -243,7 +291,7 @@ void zcoll_contact_try_next(zcoll_switchboard_t *self, int rank, zcoll_link_kind
             continue;
         self->contacts[rank].kind = kind;
         zcoll_contact_set_patience(self, rank, true);
-        if (kind == ZCOLL_LINK_ZMQ ? zcoll_routed_dial(self, rank)
+        if (kind == ZCOLL_LINK_ZMQ ? zcoll_routed_dial(self, rank, peer)
                                    : zcoll_line_dial(self, rank, kind))
             return;
         why = zcoll_last_error();
