@@ -14,6 +14,8 @@ foreach(source ${fuzz_sources})
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${name})
 endforeach()
+target_sources(fuzz_status PRIVATE tools/cli/arguments.c tools/cli/status_job.c
+               tools/cli/status_roles.c tools/cli/status_text.c)
 
 # The kernels parse nothing, and would take most of the time to instrument and to run.
 if(ZCOLL_SANITIZE MATCHES fuzzer)

@@ -47,14 +47,15 @@ void require_message(const char *text)
         require((unsigned char)*text >= ' ' && *text != 0x7f);
 }
 
-const char *fuzz_file(const void *bytes, size_t size)
+const char *fuzz_file(int number, const void *bytes, size_t size)
 {
-    static char path[32];
-    static int file;
-    if (!*path) {
-        file = memfd_create("input", MFD_CLOEXEC);
-        zcoll_append(path, sizeof path, "/proc/self/fd/%d", file);
+    static char paths[4][32];
+    static int files[4];
+    if (!*paths[number]) {
+        files[number] = memfd_create("input", MFD_CLOEXEC);
+        zcoll_append(paths[number], sizeof *paths, "/proc/self/fd/%d", files[number]);
     }
-    require(ftruncate(file, 0) == 0 && pwrite(file, bytes, size, 0) == (ssize_t)size);
-    return path;
+    require(ftruncate(files[number], 0) == 0);
+    require(pwrite(files[number], bytes, size, 0) == (ssize_t)size);
+    return paths[number];
 }

@@ -26,10 +26,16 @@ void fuzz_seed(const char *text);
 /* Not empty, and safe to print on a terminal. */
 void require_message(const char *text);
 
-/* The path of a file in memory that holds these bytes, until the next call. */
-const char *fuzz_file(const void *bytes, size_t size);
+/* The path of a file in memory that holds these bytes, until the next call with that
+ * number, which is below 4. */
+const char *fuzz_file(int number, const void *bytes, size_t size);
 
 /* ---- Scripts. Each function consumes what it reads, and any input is valid. ---- */
+
+static inline size_t script_size(script_t script)
+{
+    return (size_t)(script.end - script.at);
+}
 
 bool script_line(script_t *script, script_t *line);
 

@@ -47,11 +47,11 @@ static void check_config(void)
 static char *read_variable(script_t line)
 {
     static const char token_file[] = "ZCOLL_TOKEN_FILE=";
-    const size_t size = (size_t)(line.end - line.at), name_size = sizeof token_file - 1;
+    const size_t size = script_size(line), name_size = sizeof token_file - 1;
     char *variable = NULL;
     if (size >= name_size && memcmp(line.at, token_file, name_size) == 0)
         require(asprintf(&variable, "%s%s", token_file,
-                         fuzz_file(line.at + name_size, size - name_size)) > 0);
+                         fuzz_file(0, line.at + name_size, size - name_size)) > 0);
     else if (size >= 5 && memcmp(line.at, "HOME=", 5) == 0)
         variable = strdup("HOME=");
     else

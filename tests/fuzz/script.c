@@ -5,14 +5,9 @@
 /* Deeper than records may nest. */
 enum { MAX_DEPTH = 40 };
 
-static size_t length_of(script_t text)
-{
-    return (size_t)(text.end - text.at);
-}
-
 static script_t take_until(script_t *text, char separator)
 {
-    const char *found = memchr(text->at, separator, length_of(*text));
+    const char *found = memchr(text->at, separator, script_size(*text));
     const script_t piece = {text->at, found ? found : text->end};
     text->at = found ? found + 1 : text->end;
     return piece;
@@ -29,7 +24,7 @@ bool script_word(script_t *line, const char *word)
 {
     script_t rest = *line;
     const script_t next = take_until(&rest, ' ');
-    const bool found = length_of(next) == strlen(word) && !memcmp(next.at, word, strlen(word));
+    const bool found = script_size(next) == strlen(word) && !memcmp(next.at, word, strlen(word));
     if (found)
         *line = rest;
     return found;
@@ -46,7 +41,7 @@ uint64_t script_number(script_t *line)
 
 char *script_text(script_t *line)
 {
-    char *text = strndup(line->at, length_of(*line));
+    char *text = strndup(line->at, script_size(*line));
     line->at = line->end;
     return text;
 }
@@ -61,18 +56,17 @@ static void pack_word(msgpack_packer *packer, script_t word)
     else if (script_word(&word, "false"))
         msgpack_pack_false(packer);
     else if (first == '#')
-        msgpack_pack_bin_with_body(packer, word.at + 1, length_of(word) - 1);
+        msgpack_pack_bin_with_body(packer, word.at + 1, script_size(word) - 1);
     else if (first == '-')
         msgpack_pack_int64(packer, (int64_t)-script_number(&word));
-    else if (isdigit(first) && memchr(word.at, '.', length_of(word)))
+    else if (isdigit(first) && memchr(word.at, '.', script_size(word)))
         msgpack_pack_double(packer, (double)script_number(&word) / 10);
     else if (isdigit(first))
         msgpack_pack_uint64(packer, script_number(&word));
     else
-        msgpack_pack_str_with_body(packer, word.at, length_of(word));
+        msgpack_pack_str_with_body(packer, word.at, script_size(word));
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 static void pack_value(msgpack_packer *packer, script_t *line, int depth)
 {
     const bool map = depth < MAX_DEPTH && script_word(line, "{");
@@ -97,7 +91,7 @@ zcoll_record_t script_value(script_t *line)
     static msgpack_sbuffer buffer;
     msgpack_sbuffer_clear(&buffer);
     if (script_word(line, "!") && line->at < line->end) {
-        msgpack_sbuffer_write(&buffer, line->at, length_of(*line));
+        msgpack_sbuffer_write(&buffer, line->at, script_size(*line));
         line->at = line->end;
     } else {
         pack_value(&(msgpack_packer){&buffer, msgpack_sbuffer_write}, line, 0);
