@@ -56,6 +56,7 @@ static void checks_every_collective_in_every_mode(void **state)
         "-n 3 -c all -s 0,12,40K --root 1",
         "-n 3 -c all -s 0,12,40K --root 2 --in-place",
         "-n 2 -c all -s 0,12,40K --in-place --fresh --async --link tcp",
+        "-n 3 -c all -s 0,12,400K --alloc --fresh",
         "-n 4 -c all -s 0,12,40K --hint ring --reproducible --link zmq --timeout 100",
     };
     for (size_t i = 0; i < sizeof modes / sizeof *modes; i++)

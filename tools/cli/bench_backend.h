@@ -19,6 +19,7 @@ typedef struct {
     zcoll_op_t op;
     int root;
     bool in_place, async;
+    bool alloc; /* its buffers come from backend_alloc() */
     zcoll_options_t options;
 
     void *send, *recv;
@@ -30,6 +31,10 @@ typedef struct {
 
 backend_t backend_open(const bench_options_t *options);
 void backend_close(void);
+
+/* Memory of the kind that the library is fastest on. */
+void *backend_alloc(size_t size);
+void backend_free(void *buffer);
 
 /* Whatever need not be repeated for each call. Returns NULL, or why the library cannot make this
  * call, which must be the same on all ranks. */

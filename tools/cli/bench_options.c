@@ -29,6 +29,7 @@ static const char help[] =
     "      --in-place         use one buffer for input and output\n"
     "      --async            start each call with a request, then wait for it\n"
     "      --fresh            write the input before each call, as training does\n"
+    "      --alloc            take the buffers from zcoll_alloc(), not malloc()\n"
     "      --seed N           choose other values; all ranks need the same\n"
     "Library:\n"
     "      --link LINK        auto, shm, tcp or zmq (default: ZCOLL_LINK)\n"
@@ -41,6 +42,7 @@ static const char help[] =
     "      --rounds R         report the median of R rounds (default 5)\n"
     "      --iterations I     calls in a round (default: as many as fit the time)\n"
     "      --json             print JSON in place of the table\n"
+    "      --serve SOCKET     take the work and its timing from tools/compare\n"
     "\n"
     "Examples:\n"
     "  zcoll bench -n 4 --sizes 1K:16M:4\n"
@@ -133,6 +135,7 @@ enum {
     IN_PLACE,
     ASYNC,
     FRESH,
+    ALLOC,
     SEED,
     LINK,
     HINT,
@@ -143,6 +146,7 @@ enum {
     ROUNDS,
     ITERATIONS,
     JSON,
+    SERVE,
 };
 
 static const struct option long_options[] = {
@@ -157,6 +161,7 @@ static const struct option long_options[] = {
     {"in-place", no_argument, NULL, IN_PLACE},
     {"async", no_argument, NULL, ASYNC},
     {"fresh", no_argument, NULL, FRESH},
+    {"alloc", no_argument, NULL, ALLOC},
     {"seed", required_argument, NULL, SEED},
     {"link", required_argument, NULL, LINK},
     {"hint", required_argument, NULL, HINT},
@@ -167,6 +172,7 @@ static const struct option long_options[] = {
     {"rounds", required_argument, NULL, ROUNDS},
     {"iterations", required_argument, NULL, ITERATIONS},
     {"json", no_argument, NULL, JSON},
+    {"serve", required_argument, NULL, SERVE},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -206,6 +212,12 @@ static void take_option(bench_options_t *options, int option, const char *value)
         break;
     case FRESH:
         options->fresh = true;
+        break;
+    case ALLOC:
+        options->alloc = true;
+        break;
+    case SERVE:
+        options->serve = value;
         break;
     case SEED:
         options->seed = parse_int("--seed", value, 0, INT_MAX);

@@ -15,7 +15,7 @@ typedef struct {
     int size_count;
     int root;
     int tensors;
-    bool in_place, async, fresh;
+    bool in_place, async, fresh, alloc;
     int seed;
 
     int link; /* -1: as the environment says */
@@ -25,6 +25,7 @@ typedef struct {
     int rounds;
     int iterations; /* 0: calibrate */
     bool json;
+    const char *serve; /* the socket that gives the work, in place of these options */
 } bench_options_t;
 
 /* Exits after --help, or with a message if anything is wrong. */

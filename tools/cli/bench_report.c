@@ -50,6 +50,8 @@ void report_begin(report_t *report, const bench_options_t *options, const backen
         printf(", link %s", backend->link);
     if (options->call.hint != ZCOLL_HINT_AUTO)
         printf(", hint %s", hint_names[options->call.hint]);
+    if (options->alloc)
+        printf(", buffers from the library");
     printf("%s, %s calls %s\n", options->call.reproducible ? ", reproducible" : "",
            options->async ? "asynchronous" : "blocking",
            options->fresh ? "on fresh input" : "back to back");
@@ -151,6 +153,7 @@ static void print_json(const report_t *report)
     json_object_set_new(document, "reproducible", json_boolean(options->call.reproducible));
     json_object_set_new(document, "async", json_boolean(options->async));
     json_object_set_new(document, "fresh", json_boolean(options->fresh));
+    json_object_set_new(document, "alloc", json_boolean(options->alloc));
     json_object_set_new(document, "wrong", json_integer((json_int_t)report->wrong));
     json_object_set_new(document, "results", report->results);
     json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));

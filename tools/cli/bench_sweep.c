@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 #include "bench_report.h"
+#include "bench_serve.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,23 +20,6 @@ static bool is_wanted(const bench_options_t *options, int collective, int type, 
            (collective != BARRIER || type == __builtin_ctz(options->types));
 }
 
-static bench_call_t call_for(const bench_options_t *options, int collective, int type, int op)
-{
-    bench_call_t call = {
-        .collective = collective,
-        .type = type,
-        .op = op,
-        .root = options->root,
-        .in_place = has_trait(collective, ONE_BUFFER) ||
-                    (options->in_place && !has_trait(collective, TWO_BUFFERS)),
-        .async = options->async,
-        .options = options->call,
-    };
-    if (type != ZCOLL_F32 || (collective != ALLREDUCE && collective != ALLREDUCE_GROUPED))
-        call.options.bf16_wire = false;
-    return call;
-}
-
 static int list_calls(const bench_options_t *options, bench_call_t *calls)
 {
     int count = 0;
@@ -43,7 +27,7 @@ static int list_calls(const bench_options_t *options, bench_call_t *calls)
         for (int type = 0; type < TYPE_COUNT; type++)
             for (int op = 0; op < OP_COUNT; op++)
                 if (is_wanted(options, collective, type, op))
-                    calls[count++] = call_for(options, collective, type, op);
+                    calls[count++] = work_call_for(options, collective, type, op);
     return count;
 }
 
@@ -74,6 +58,8 @@ static void sweep_sizes(report_t *report, const bench_call_t *call, int calls_do
 
 int bench_sweep(const bench_options_t *options)
 {
+    if (options->serve)
+        return bench_serve(options);
     const backend_t backend = backend_open(options);
     bench_options_check_root(options, backend.size);
 

@@ -54,7 +54,7 @@ static double time_on_fresh_input(const work_t *work, int iterations)
     return total;
 }
 
-static double time_calls(const work_t *work, const bench_options_t *options, int iterations)
+double time_calls(const work_t *work, const bench_options_t *options, int iterations)
 {
     return options->fresh ? time_on_fresh_input(work, iterations)
                           : time_back_to_back(work, iterations);
@@ -81,27 +81,33 @@ static int calibrate(const work_t *work, const bench_options_t *options)
     return iterations;
 }
 
-static size_t check(const work_t *work)
+size_t check_last_call(const work_t *work)
 {
     backend_collect(&work->call);
     return work_count_wrong(work);
 }
 
-measurement_t measure(work_t *work, const bench_options_t *options)
+size_t check_first_call(work_t *work, const bench_options_t *options, variety_t variety)
 {
-    work_fill(work, options->seed, DISTINCT);
+    work_fill(work, options->seed, variety);
     backend_call(&work->call);
-    size_t wrong = check(work);
+    const size_t wrong = check_last_call(work);
 
     /* Fed its own output, a sum would reach infinity in a few hundred calls. */
     const bool feeds_back = work_overwrites_input(work) && !options->fresh;
     work_fill(work, options->seed, feeds_back ? STEADY : PERIODIC);
+    return wrong;
+}
+
+measurement_t measure(work_t *work, const bench_options_t *options)
+{
+    size_t wrong = check_first_call(work, options, DISTINCT);
     const int iterations = options->iterations ? options->iterations : calibrate(work, options);
     double rounds[MAX_ROUNDS];
     for (int i = 0; i < options->rounds; i++)
         rounds[i] = backend_combine(time_calls(work, options, iterations), ZCOLL_MAX) / iterations;
     if (wrong == 0)
-        wrong = check(work);
+        wrong = check_last_call(work);
 
     return (measurement_t){
         .seconds = median(rounds, options->rounds),

@@ -12,4 +12,14 @@ typedef struct {
 
 measurement_t measure(work_t *work, const bench_options_t *options);
 
+/* ---- Its parts, which answer for this rank alone ---- */
+
+/* Makes one call on such values, and counts wrong elements. Leaves the buffers ready for timing. */
+size_t check_first_call(work_t *work, const bench_options_t *options, variety_t variety);
+
+/* The seconds that these calls took together. */
+double time_calls(const work_t *work, const bench_options_t *options, int iterations);
+
+size_t check_last_call(const work_t *work);
+
 #endif

@@ -22,11 +22,11 @@ static void add_piece(pieces_t *pieces, piece_t piece)
     pieces->items[pieces->count++] = piece;
 }
 
-/* From malloc() and no better aligned, like most buffers that applications pass. */
+/* An ordinary one is no better aligned than malloc() has it, like most that applications pass. */
 static char *add_buffer(work_t *work, size_t count)
 {
     const size_t bytes = (count + GUARD_ELEMENTS) * element_size(work);
-    char *data = malloc(bytes);
+    char *data = work->call.alloc ? backend_alloc(bytes) : malloc(bytes);
     if (!data)
         fail("out of memory for a buffer of %zu bytes", count * element_size(work));
     add_piece(&work->buffers, (piece_t){.data = data, .count = count});
@@ -153,6 +153,24 @@ static size_t blocks_in_buffer(collective_t collective, int ranks)
     return has_trait(collective, INPUT_BLOCKS | OUTPUT_BLOCKS) ? (size_t)ranks : 1;
 }
 
+bench_call_t work_call_for(const bench_options_t *options, int collective, int type, int op)
+{
+    bench_call_t call = {
+        .collective = collective,
+        .type = type,
+        .op = op,
+        .root = options->root,
+        .in_place = has_trait(collective, ONE_BUFFER) ||
+                    (options->in_place && !has_trait(collective, TWO_BUFFERS)),
+        .async = options->async,
+        .alloc = options->alloc,
+        .options = options->call,
+    };
+    if (type != ZCOLL_F32 || (collective != ALLREDUCE && collective != ALLREDUCE_GROUPED))
+        call.options.bf16_wire = false;
+    return call;
+}
+
 size_t work_block_for(const bench_call_t *call, int ranks, size_t bytes)
 {
     if (bytes == 0 || call->collective == BARRIER)
@@ -186,7 +204,7 @@ void work_init(work_t *work, const bench_call_t *call, const backend_t *backend,
 void work_free(work_t *work)
 {
     for (size_t i = 0; i < work->buffers.count; i++)
-        free(work->buffers.items[i].data);
+        (work->call.alloc ? backend_free : free)(work->buffers.items[i].data);
     free(work->buffers.items);
     free(work->inputs.items);
     free(work->outputs.items);

@@ -18,6 +18,9 @@ typedef struct {
     char *two_periods; /* of this rank's input */
 } work_t;
 
+/* A call as the options describe it, still without buffers. */
+bench_call_t work_call_for(const bench_options_t *options, int collective, int type, int op);
+
 /* The elements in a block, when `bytes` is the size asked for. Only 0 bytes give an empty one. */
 size_t work_block_for(const bench_call_t *call, int ranks, size_t bytes);
 size_t work_bytes(const work_t *work);

@@ -49,6 +49,18 @@ void backend_close(void)
     free(discovered_counts);
 }
 
+void *backend_alloc(size_t size)
+{
+    void *buffer;
+    must(zcoll_alloc(&buffer, size));
+    return buffer;
+}
+
+void backend_free(void *buffer)
+{
+    must(zcoll_free(buffer));
+}
+
 const char *backend_prepare(const bench_call_t *call)
 {
     call_options = call->options;

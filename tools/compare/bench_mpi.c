@@ -12,6 +12,13 @@
 /* MPI has no grouped call. Tensors below this size go faster packed into one. */
 enum { PACKED_TENSOR_BYTES = 16 << 10 };
 
+/* An extension. Without it, bfloat16 can only be moved. */
+#ifdef MPIX_BFLOAT16
+#define BFLOAT16 MPIX_BFLOAT16
+#else
+#define BFLOAT16 MPI_UINT16_T
+#endif
+
 static int rank, ranks;
 
 static struct {
@@ -59,13 +66,25 @@ void backend_close(void)
     MPI_Finalize();
 }
 
+void *backend_alloc(size_t size)
+{
+    void *buffer;
+    MPI_Alloc_mem((MPI_Aint)size, MPI_INFO_NULL, &buffer);
+    return buffer;
+}
+
+void backend_free(void *buffer)
+{
+    MPI_Free_mem(buffer);
+}
+
 static MPI_Datatype mpi_type(zcoll_type_t type)
 {
     const MPI_Datatype types[TYPE_COUNT] = {
-        [ZCOLL_F16] = MPI_UINT16_T, [ZCOLL_BF16] = MPI_UINT16_T, [ZCOLL_F32] = MPI_FLOAT,
-        [ZCOLL_F64] = MPI_DOUBLE,   [ZCOLL_I8] = MPI_INT8_T,     [ZCOLL_U8] = MPI_UINT8_T,
-        [ZCOLL_I16] = MPI_INT16_T,  [ZCOLL_U16] = MPI_UINT16_T,  [ZCOLL_I32] = MPI_INT32_T,
-        [ZCOLL_U32] = MPI_UINT32_T, [ZCOLL_I64] = MPI_INT64_T,   [ZCOLL_U64] = MPI_UINT64_T,
+        [ZCOLL_F16] = MPI_UINT16_T, [ZCOLL_BF16] = BFLOAT16,    [ZCOLL_F32] = MPI_FLOAT,
+        [ZCOLL_F64] = MPI_DOUBLE,   [ZCOLL_I8] = MPI_INT8_T,    [ZCOLL_U8] = MPI_UINT8_T,
+        [ZCOLL_I16] = MPI_INT16_T,  [ZCOLL_U16] = MPI_UINT16_T, [ZCOLL_I32] = MPI_INT32_T,
+        [ZCOLL_U32] = MPI_UINT32_T, [ZCOLL_I64] = MPI_INT64_T,  [ZCOLL_U64] = MPI_UINT64_T,
         [ZCOLL_BOOL] = MPI_UINT8_T,
     };
     return types[type];
@@ -98,9 +117,9 @@ static const char *refusal(const bench_call_t *call)
 {
     if (has_trait(call->collective, REDUCES) && call->op == ZCOLL_AVG)
         return "MPI has no average";
-    if (has_trait(call->collective, REDUCES) &&
-        (call->type == ZCOLL_F16 || call->type == ZCOLL_BF16))
-        return "MPI does not reduce 16-bit floats";
+    if (has_trait(call->collective, REDUCES) && type_infos[call->type].precision &&
+        mpi_type(call->type) == MPI_UINT16_T)
+        return "this MPI does not reduce such floats";
 
     size_t largest = call->count;
     if (has_trait(call->collective, INPUT_BLOCKS | OUTPUT_BLOCKS)) {

@@ -1,56 +1,103 @@
-"""One rank of a timed all-reduce of NumPy arrays, on zcoll or on mpi4py."""
+"""bench_numpy.py zcoll|mpi4py --serve=SOCKET: one rank, with NumPy arrays."""
 
+import sys
+import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
-from python_timing import Library, Loop, make_parser, sweep
+from serving import REDUCING, Action, Case, Library, Refused, serve
 
 
-def with_zcoll() -> Library:
-    import zcoll
+class Zcoll(Library):
+    def __init__(self) -> None:
+        import zcoll
 
-    world = zcoll.Device().world
+        self._zcoll: Any = zcoll
+        self._world: Any = zcoll.Device().world
+        self.name = f"zcoll {zcoll.__version__}"
+        self.rank, self.size = self._world.rank, self._world.size
 
-    def maximum(number: float) -> float:
-        array = np.array(number)
-        world.allreduce(array, "max")
-        return float(array)
+    def barrier(self) -> None:
+        self._world.barrier()
 
-    def allreduce_loop(array: Any) -> Loop:
-        def loop(calls: int) -> None:
-            for _ in range(calls):
-                world.allreduce(array)
+    def empty(self, count: int, dtype: str, alloc: bool) -> Any:
+        return (self._zcoll if alloc else np).empty(count, dtype)
 
-        return loop
+    def bind(self, case: Case, send: Any, recv: Any) -> Action:
+        if case.type == "bfloat16":
+            from ml_dtypes import bfloat16
 
-    name = f"zcoll {zcoll.__version__}"
-    return Library(name, world.rank, world.size, world.barrier, maximum, allreduce_loop)
+            send, recv = send.view(bfloat16), recv.view(bfloat16)
+        if case.collective == "sendrecv":
+            return partial(self._pass_to_next, send, recv)
+        is_root = self.rank == case.root
+        arguments = {
+            "allreduce": (send,),
+            "reduce": (send, "sum", case.root),
+            "broadcast": (send, case.root),
+            "barrier": (),
+            "gather": (send, recv if is_root else None, case.root),
+            "scatter": (send if is_root else None, recv, case.root),
+        }.get(case.collective, (send, recv))
+        call = partial(getattr(self._world, case.collective), *arguments)
+        if case.collective in ("allreduce", "reduce") and not case.in_place:
+            call = partial(call, out=recv)
+        return (lambda: call(async_op=True).wait()) if case.asynchronous else call
+
+    def _pass_to_next(self, send: Any, recv: Any) -> None:
+        receive = self._world.recv(recv, (self.rank - 1) % self.size, async_op=True)
+        self._world.send(send, (self.rank + 1) % self.size)
+        receive.wait()
 
 
-def with_mpi4py() -> Library:
-    import mpi4py
-    from mpi4py import MPI
+class Mpi4py(Library):
+    def __init__(self) -> None:
+        import mpi4py
 
-    world, in_place = MPI.COMM_WORLD, MPI.IN_PLACE
+        mpi4py.rc.thread_level = "single"  # spares MPI its locks
+        from mpi4py import MPI
 
-    def maximum(number: float) -> float:
-        return float(world.allreduce(number, MPI.MAX))
+        self._mpi, self._world = MPI, MPI.COMM_WORLD
+        vendor, version = MPI.get_vendor()
+        release = ".".join(map(str, version))
+        self.name = f"mpi4py {mpi4py.__version__} on {vendor} {release}"
+        self.rank, self.size = self._world.rank, self._world.size
 
-    def allreduce_loop(array: Any) -> Loop:
-        def loop(calls: int) -> None:
-            for _ in range(calls):
-                world.Allreduce(in_place, array)
+    def barrier(self) -> None:
+        self._world.Barrier()
 
-        return loop
+    def empty(self, count: int, dtype: str, alloc: bool) -> Any:
+        if not alloc or not count:
+            return np.empty(count, dtype)
+        memory = self._mpi.Alloc_mem(count * np.dtype(dtype).itemsize)
+        array = np.frombuffer(memory, dtype)
+        weakref.finalize(array, self._mpi.Free_mem, memory)
+        return array
 
-    vendor, version = MPI.get_vendor()
-    name = f"mpi4py {mpi4py.__version__} on {vendor} {'.'.join(map(str, version))}"
-    return Library(name, world.rank, world.size, world.Barrier, maximum, allreduce_loop)
+    def bind(self, case: Case, send: Any, recv: Any) -> Action:
+        mpi, root = self._mpi, case.root
+        if case.type == "bfloat16" and case.collective in REDUCING:
+            raise Refused("mpi4py does not reduce bfloat16")
+        if case.collective == "sendrecv":
+            after, before = (self.rank + 1) % self.size, (self.rank - 1) % self.size
+            return partial(self._world.Sendrecv, send, after, 0, recv, before)
+        has_output = case.collective == "allreduce" or self.rank == root
+        source = mpi.IN_PLACE if case.in_place and has_output else send
+        calls: dict[str, tuple[Any, ...]] = {
+            "allreduce": ("allreduce", source, recv),
+            "reduce": ("reduce", source, recv if has_output else None, mpi.SUM, root),
+            "broadcast": ("bcast", send, root),
+            "barrier": ("barrier",),
+            "reduce_scatter": ("reduce_scatter_block", send, recv),
+            "gather": ("gather", send, recv, root),
+            "scatter": ("scatter", send, recv, root),
+        }
+        name, *arguments = calls.get(case.collective, (case.collective, send, recv))
+        method = f"I{name}" if case.asynchronous else name.capitalize()
+        call = partial(getattr(self._world, method), *arguments)
+        return (lambda: call().Wait()) if case.asynchronous else call
 
 
 if __name__ == "__main__":
-    libraries = {"zcoll": with_zcoll, "mpi4py": with_mpi4py}
-    parser = make_parser(__doc__)
-    parser.add_argument("library", choices=libraries)
-    options = parser.parse_args()
-    sweep(libraries[options.library](), options)
+    serve(Zcoll() if sys.argv[1] == "zcoll" else Mpi4py())

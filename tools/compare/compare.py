@@ -1,152 +1,86 @@
 #!/usr/bin/env python3
-"""Run zcoll and its peers in turn on the same work, with results checked, and print ratios."""
+"""Install zcoll's peers, run them and zcoll in turn with results checked, and print ratios."""
 
-import argparse
-import json
+import signal
 import sys
+import time
+from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from contestants import (
-    PEERS,
-    ROOT,
-    CompareError,
-    Contestant,
-    Setup,
-    c_benchmark,
-    run,
-    zcoll,
-)
-from scores import Scores
-
-EXAMPLES = """examples:
-  tools/compare/compare.py
-  tools/compare/compare.py -n 4 -c broadcast,alltoall -s 1K:16M:4 --in-place
-  tools/compare/compare.py --link tcp --encrypt on --json
-"""
-
-BENCH_OPTIONS = ("collective", "type", "op", "sizes", "root", "tensors", "time")
-BENCH_FLAGS = ("in-place", "async", "fresh")
+import report
+from cases import Series
+from contestants import PEERS, Places
+from installing import CompareError, install
+from isolation import leave_the_network
+from options import chosen_rules, chosen_series, parse_options
+from race import Race, Rules
+from scores import Result, describe_machine, earlier_results, load, save, to_json
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a positive whole number")
-    return int(text)
+def install_and_isolate(wanted: list[Series], rules: Rules, peer_dir: Path) -> None:
+    peers = {name for series in wanted for name in rules.peers_for(series)}
+    for name in sorted(peers):
+        if package := PEERS[name].package:
+            install(package, peer_dir)
+    if peers and not leave_the_network():
+        print(
+            "compare: no private network namespace is allowed here, "
+            "so the peers may listen on every interface",
+            file=sys.stderr,
+        )
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=__doc__,
-        epilog=EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    add = parser.add_argument
-    add("-n", "--ranks", type=positive, default=2, help="processes (default 2)")
-    add("--link", choices=("shm", "tcp"), default="shm", help="(default shm)")
-    add(
-        "--encrypt",
-        choices=("off", "on"),
-        default="off",
-        help="zcoll's tcp link (default off)",
-    )
-    add("--peers", nargs="+", choices=PEERS, help="(default: all that have the link)")
-    add(
-        "--rounds", type=positive, default=5, help="runs of each contestant (default 5)"
-    )
-    add(
-        "--peer-dir",
-        type=Path,
-        default=ROOT / "build/peers",
-        help="(default build/peers)",
-    )
-    add(
-        "--zcoll",
-        type=Path,
-        default=ROOT / "build/bin/zcoll",
-        help="(default build/bin/zcoll)",
-    )
-    add("--json", action="store_true", help="print JSON, with the time of every round")
-
-    add = parser.add_argument_group("the work, as for `zcoll bench`").add_argument
-    add("-c", "--collective", default="allreduce", help="(default allreduce)")
-    add("-t", "--type", default="float32", help="(default float32)")
-    add("-o", "--op", default="sum", help="(default sum)")
-    add("-s", "--sizes", default="8:64M", help="(default 8:64M)")
-    add("-r", "--root")
-    add("--tensors")
-    add("--time", help="seconds for each size, in each run")
-    for flag in BENCH_FLAGS:
-        add(f"--{flag}", dest=flag, action="store_true")
-    return parser
-
-
-def bench_arguments(options: argparse.Namespace) -> list[str]:
-    given = vars(options)
-    values = [
-        f"--{name}={given[name]}" for name in BENCH_OPTIONS if given[name] is not None
-    ]
-    return values + [f"--{flag}" for flag in BENCH_FLAGS if given[flag]]
-
-
-def prepare(options: argparse.Namespace, scratch_dir: Path) -> list[Contestant]:
-    capable = [name for name, peer in PEERS.items() if options.link in peer.links]
-    chosen = dict.fromkeys(options.peers or capable)
-    for name in chosen:
-        if name not in capable:
-            raise CompareError(f"{name} is not compared over {options.link}")
-    peer_dir = options.peer_dir.resolve()
-    setup = Setup(options.ranks, options.link, options.encrypt, peer_dir, scratch_dir)
-    return [
-        zcoll(setup, options.zcoll),
-        *(PEERS[name].prepare(setup, c_benchmark) for name in chosen),
-    ]
-
-
-def race(contestants: list[Contestant], arguments: list[str], rounds: int) -> Scores:
-    """A machine's speed drifts, so all run in every round, and take turns at going first."""
-    scores = Scores()
-    for number in range(rounds):
-        first = number % len(contestants)
-        for contestant in contestants[first:] + contestants[:first]:
-            print(f"Round {number + 1} of {rounds}: {contestant.name}", file=sys.stderr)
-            # A wrong element makes the benchmark fail, and so ends the comparison.
-            output = run(
-                [*contestant.command, *arguments, "--json"], contestant.environment
-            )
-            try:
-                scores.add(contestant.name, json.loads(output))
-            except json.JSONDecodeError as error:
-                raise CompareError(
-                    f"{contestant.name} printed no JSON:\n{output}"
-                ) from error
-    return scores
+def run_series(race: Race, suite: str, series: Series) -> Result:
+    began = time.monotonic()
+    result = race.start(suite, series)
+    print(f"\n{series} (microseconds a call)")
+    print(report.line(report.heading(result)), flush=True)
+    for size in series.sizes:
+        result.rows.append(race.measure(result, size))
+        print(report.line(report.cells(result, result.rows[-1])), flush=True)
+    print(*report.footnotes(result), report.verdict(result), sep="\n", end="")
+    print(f" [{time.monotonic() - began:.0f} s]", flush=True)
+    return result
 
 
 def main() -> None:
-    options = make_parser().parse_args()
-    arguments = bench_arguments(options)
-    with TemporaryDirectory() as scratch_dir:
-        scores = race(prepare(options, Path(scratch_dir)), arguments, options.rounds)
+    options = parse_options(__doc__)
+    if options.show:
+        print(report.summary(load(options.show)[1]))
+        return
+    if options.document:
+        report.document(options.document, options.peer_dir)
+        return
 
-    settings = {
-        name: vars(options)[name] for name in ("ranks", "link", "encrypt", "rounds")
-    }
+    wanted, rules = chosen_series(options), chosen_rules(options)
+    earlier = earlier_results(options.output) if options.output else []
+    if options.output:
+        save(options.output, earlier)  # so that a bad path costs no measurement
+    install_and_isolate([series for _, series in wanted], rules, options.peer_dir)
+    results: list[Result] = []
+    with (
+        TemporaryDirectory() as scratch,
+        Race(
+            Places(options.zcoll, options.python, options.peer_dir, Path(scratch)),
+            rules,
+        ) as race,
+        redirect_stdout(sys.stderr if options.json else sys.stdout),
+    ):
+        for suite, series in wanted:
+            results.append(run_series(race, suite, series))
+            if options.output:
+                save(options.output, earlier + results)
+        print(report.summary(results))
     if options.json:
-        print(
-            json.dumps(
-                {**settings, "arguments": arguments, **scores.as_json()}, indent=2
-            )
-        )
-    else:
-        print(*(f"--{name}={value}" for name, value in settings.items()), *arguments)
-        print(scores.as_text())
+        print(to_json(describe_machine(), results), end="")
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()
-    except CompareError as failure:
+    except (CompareError, OSError) as failure:
         sys.exit(f"compare: {failure}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -18,6 +18,7 @@ FROM_CONDA_FORGE = {
 FROM_PYPI = {
     "intelmpi": ("impi-devel", "mpi4py", "numpy"),
     "tensorflow": ("tensorflow-cpu",),
+    "matplotlib": ("matplotlib",),  # no peer: it draws the plot
 }
 
 
