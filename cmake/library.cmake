@@ -10,6 +10,7 @@ set_target_properties(zcoll_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
 target_include_directories(zcoll_objects PRIVATE . include)
 target_link_libraries(zcoll_objects PRIVATE zcoll_dependencies)
 target_compile_options(zcoll_objects PRIVATE -fno-semantic-interposition -fno-plt)
+include(cmake/cuda.cmake)
 
 add_library(zcoll SHARED $<TARGET_OBJECTS:zcoll_objects>)
 target_link_libraries(zcoll PRIVATE zcoll_dependencies)

@@ -28,9 +28,10 @@ foreach(source ${test_sources})
   endif()
 endforeach()
 
-if(TARGET test_ring_vectors)
-  target_link_options(test_ring_vectors PRIVATE LINKER:--wrap=zcoll_shm_link_new)
-endif()
+foreach(name test_ring_vectors test_cuda_vectors)
+  target_link_options(${name} PRIVATE LINKER:--wrap=zcoll_shm_link_new)
+endforeach()
+include(tests/cuda/tests.cmake)
 
 # An outside program cannot link a sanitized library without being sanitized itself.
 if(ZCOLL_INSTALL AND NOT ZCOLL_SANITIZE)

@@ -62,9 +62,10 @@ static void describe(char text[DESCRIPTION], const zcoll_signature_t *signature)
         zcoll_append(text, DESCRIPTION, ", root %d", signature->root);
     if (signature->digest)
         zcoll_append(text, DESCRIPTION, ", digest %" PRIx64, signature->digest);
-    zcoll_append(text, DESCRIPTION, ")%s%s%s", signature->flags & ZCOLL_FLAG_RING ? " +ring" : "",
+    zcoll_append(text, DESCRIPTION, ")%s%s%s%s", signature->flags & ZCOLL_FLAG_RING ? " +ring" : "",
                  signature->flags & ZCOLL_FLAG_REPRODUCIBLE ? " +reproducible" : "",
-                 signature->flags & ZCOLL_FLAG_BF16_WIRE ? " +bf16_wire" : "");
+                 signature->flags & ZCOLL_FLAG_BF16_WIRE ? " +bf16_wire" : "",
+                 signature->flags & ZCOLL_FLAG_NCCL ? " +nccl" : "");
 }
 
 void zcoll_signature_mismatch(zcoll_cause_t *cause, const char *one_caller,

@@ -23,7 +23,12 @@ typedef enum {
     ZCOLL_RECV, /* never on the wire: a receive expects the signature of its send */
 } zcoll_collective_t;
 
-enum { ZCOLL_FLAG_RING = 1, ZCOLL_FLAG_REPRODUCIBLE = 2, ZCOLL_FLAG_BF16_WIRE = 4 };
+enum {
+    ZCOLL_FLAG_RING = 1,
+    ZCOLL_FLAG_REPRODUCIBLE = 2,
+    ZCOLL_FLAG_BF16_WIRE = 4,
+    ZCOLL_FLAG_NCCL = 8
+};
 
 /* What a collective does not use is 0. */
 typedef struct {

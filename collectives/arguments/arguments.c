@@ -1,5 +1,7 @@
 /* From an order to arguments: the type, the op and the peer. */
 #include "collectives/arguments/parts.h"
+#include "collectives/cuda/driver.h"
+#include "collectives/cuda/nccl.h"
 
 int zcoll_position_of(const zcoll_members_t *members, int rank)
 {
@@ -100,6 +102,10 @@ static zcoll_status_t read_order(zcoll_args_t *args, const zcoll_order_t *order,
     if (options)
         ZCOLL_TRY(zcoll_args_read_options(args, options));
     ZCOLL_TRY(zcoll_args_read_buffers(args, order, members));
+    if (options && options->hint == ZCOLL_HINT_NCCL && !args->key &&
+        zcoll_nccl_has(&args->signature))
+        args->signature.flags |= ZCOLL_FLAG_NCCL;
+    zcoll_cuda_notice();
     return atomic_load_explicit(&zcoll_device_memory, memory_order_relaxed)
                ? zcoll_args_open_lane(args, order, options ? options->stream : NULL)
                : ZCOLL_OK;

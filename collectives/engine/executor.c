@@ -167,7 +167,9 @@ static void write_or_keep_steps(zcoll_call_t *call, size_t window)
         shape->peer == args->peer && shape->signature.collective == args->signature.collective &&
         zcoll_signature_equal(&shape->signature, &args->signature))
         return;
-    if (call->access != ZCOLL_STAGED_ACCESS)
+    if (call->access == ZCOLL_OFFLOADED)
+        schedule->step_count = schedule->more = schedule->failed = false;
+    else if (call->access != ZCOLL_STAGED_ACCESS)
         zcoll_call_write_steps(call, schedule, window);
     else if (!zcoll_staging_turn(call, window))
         schedule->failed = true;
@@ -216,7 +218,8 @@ static bool begin(zcoll_engine_t *engine, zcoll_call_t *call)
         return false;
     const bool large = call->args.signature.count * call->args.element_size >=
                        ZCOLL_MIN_LENT_SIZE / ZCOLL_MAX_LENDERS;
-    if (((large || call->args.lane) && !zcoll_memory_begin(engine, call)) ||
+    const bool hinted = call->args.signature.flags & ZCOLL_FLAG_NCCL;
+    if (((large || hinted || call->args.lane) && !zcoll_memory_begin(engine, call)) ||
         (collective == ZCOLL_SEND && !spend_budget(engine, call)))
         return false;
     write_window(engine, call, 0);

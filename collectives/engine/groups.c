@@ -102,6 +102,7 @@ void zcoll_group_free(zcoll_engine_t *engine, zcoll_group_t *group)
     HASH_DELETE(hh, engine->groups, group);
     if (group->failure != &zcoll_no_memory)
         free((void *)group->failure);
+    zcoll_offload_end(group);
     free(group->inquiry.missing);
     free(group->removed_by);
     free(group->ledgers);

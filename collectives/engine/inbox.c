@@ -42,6 +42,8 @@ static zcoll_flow_t *flow_for(zcoll_engine_t *engine, zcoll_call_t *call, int ra
         return NULL;
     }
     if (header->kind == ZCOLL_CHUNK) {
+        if (call->args.signature.flags & ZCOLL_FLAG_NCCL)
+            zcoll_offload_check_hint(engine, call);
         zcoll_signature_t expected = call->args.signature;
         expected.count = zcoll_args_pair_count(&call->args, members->self, member, members->self);
         if (!zcoll_signature_equal(&expected, &header->signature)) {

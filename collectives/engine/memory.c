@@ -35,9 +35,14 @@ bool zcoll_memory_begin(zcoll_engine_t *engine, zcoll_call_t *call)
             return false;
         call->has_unmarked_work = false;
         call->mark = 0;
+        call->talks = ZCOLL_OFFLOADING;
+    }
+    if (call->talks == ZCOLL_OFFLOADING) {
         call->access = call->args.lane ? ZCOLL_STAGED_ACCESS : ZCOLL_DIRECT_ACCESS;
+        if (call->args.signature.flags & ZCOLL_FLAG_NCCL && !zcoll_offload(engine, call))
+            return false;
         call->talks = ZCOLL_SETTLED;
-        if (zcoll_may_lend(&call->args, call->group->layout))
+        if (call->access != ZCOLL_OFFLOADED && zcoll_may_lend(&call->args, call->group->layout))
             zcoll_lending_begin(engine, call);
     }
     return zcoll_lending_settle(engine, call);
@@ -46,6 +51,8 @@ bool zcoll_memory_begin(zcoll_engine_t *engine, zcoll_call_t *call)
 void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call, bool failed)
 {
     zcoll_lane_t *lane = call->args.lane;
+    if (call->talks == ZCOLL_OFFLOADING)
+        zcoll_offload_end(call->group); /* or NCCL's kernel would hold the lane for ever */
     if (lane)
         lane->memory->close(lane, failed);
     call->args.lane = NULL;

@@ -22,6 +22,7 @@ enum {
 enum { ZCOLL_SHARED_KIND = 1, ZCOLL_DEVICE_KIND, ZCOLL_KINDS = 2 };
 
 typedef struct zcoll_lending zcoll_lending_t;
+typedef struct zcoll_offload zcoll_offload_t;
 typedef struct zcoll_staging zcoll_staging_t;
 
 /* A message that was set aside. */
@@ -109,6 +110,7 @@ struct zcoll_group {
     zcoll_signature_t last_signature; /* of the last unkeyed collective */
     zcoll_call_t *wildcards;          /* unmatched receives from any rank, and any behind them */
     zcoll_ledger_t *ledgers;
+    zcoll_offload_t *offload;
     uint64_t proven_regions[ZCOLL_KINDS]; /* this rank's, from which all have borrowed */
 
     bool entered; /* the broker knows that this rank has made a call */
@@ -152,8 +154,8 @@ struct zcoll_call {
     size_t scratch_capacity;
 
     /* A spare call has not begun, and has direct access. */
-    enum { ZCOLL_NOT_BEGUN, ZCOLL_OFFERING, ZCOLL_VOTING, ZCOLL_SETTLED } talks;
-    enum { ZCOLL_DIRECT_ACCESS, ZCOLL_STAGED_ACCESS, ZCOLL_LENT_ACCESS } access;
+    enum { ZCOLL_NOT_BEGUN, ZCOLL_OFFLOADING, ZCOLL_OFFERING, ZCOLL_VOTING, ZCOLL_SETTLED } talks;
+    enum { ZCOLL_DIRECT_ACCESS, ZCOLL_STAGED_ACCESS, ZCOLL_LENT_ACCESS, ZCOLL_OFFLOADED } access;
     bool offers_due, has_unmarked_work;
     uint64_t mark; /* of the lane's work that the call needs next */
     char *staged;
@@ -172,6 +174,7 @@ enum { ZCOLL_SPARE_CALLS = 4 };
 struct zcoll_engine {
     int rank, size;
     zcoll_engine_host_t host;
+    zcoll_encrypt_t encrypt;
     const zcoll_roster_t *roster;
     zcoll_peer_t *peers, *linked, *unflushed, *with_notes;
     zcoll_group_t *groups;
@@ -380,6 +383,16 @@ bool zcoll_staging_turn(zcoll_call_t *call, size_t window);
 /* Send the window's output to the device, unless that is done. */
 void zcoll_staging_store(zcoll_call_t *call);
 void zcoll_staging_free(zcoll_staging_t *staging);
+
+/* ---- offload.c ---- */
+
+/* Let NCCL make the call, if all ranks can; its access then says so. False until that is settled.
+ */
+bool zcoll_offload(zcoll_engine_t *engine, zcoll_call_t *call);
+void zcoll_offload_end(zcoll_group_t *group);
+
+/* Scripts know nothing of the hint, so a call in a set with one goes without. */
+void zcoll_offload_check_hint(const zcoll_engine_t *engine, zcoll_call_t *call);
 
 /* ---- executor.c, compute.c, watchdog.c ---- */
 

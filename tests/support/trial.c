@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { GUARD_SIZE = 64, GUARD_BYTE = 0xa5 };
+enum { GUARD_SIZE = TRIAL_GUARD_SIZE, GUARD_BYTE = 0xa5 };
 
 uint64_t random_next(uint64_t *state)
 {

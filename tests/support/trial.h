@@ -3,6 +3,8 @@
 
 #include "collectives/arguments.h"
 
+enum { TRIAL_GUARD_SIZE = 64 }; /* bytes behind each buffer, which must not change */
+
 /* The same on every rank. */
 typedef struct {
     uint64_t seed; /* decides the data, and the uneven counts */
