@@ -16,7 +16,15 @@ from zcoll._errors import (
     TimedOutError,
 )
 from zcoll._memory import empty
-from zcoll._native import VERSION, Broker, Device, Memory, ProcessSet, Request, token_from_env
+from zcoll._native import (
+    VERSION,
+    Broker,
+    Device,
+    Memory,
+    ProcessSet,
+    Request,
+    token_from_env,
+)
 
 __version__ = VERSION
 
