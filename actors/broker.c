@@ -74,6 +74,7 @@ static bool refuse_join_if_full(zcoll_broker_t *self, const zcoll_delivery_t *de
 static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
 {
     zcoll_broker_t *self = context;
+    zcoll_registry_tick(self->registry, zcoll_now());
     zcoll_bell_silence(self->exits.bell);
     for (zcoll_letter_t *letter; (letter = zcoll_mailbox_take(&self->exits)); free(letter)) {
         const exit_letter_t *report = (const exit_letter_t *)letter->bytes;
@@ -87,6 +88,7 @@ static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
             zcoll_registry_receive(self->registry, delivery.client, delivery.state,
                                    zmq_msg_data(delivery.frames), zmq_msg_size(delivery.frames));
     }
+    zcoll_pollset_wake_by(set, zcoll_registry_tick(self->registry, zcoll_now()));
     zcoll_router_arm(self->router, set);
     zcoll_pollset_add_fd(set, self->exits.bell, ZMQ_POLLIN);
     if (!stopping)
@@ -137,8 +139,8 @@ static zcoll_status_t set_up(zcoll_broker_t *self, const char *bind, const char 
         gethostname(endpoint.host, sizeof endpoint.host);
     zcoll_endpoint_format(self->address, endpoint.host, zcoll_address_port(&address));
 
-    self->registry = zcoll_registry_new(
-        &(zcoll_registry_host_t){self, send_to_clients, !zcoll_address_is_loopback(&address)});
+    self->registry = zcoll_registry_new(&(zcoll_registry_host_t){
+        self, send_to_clients, !zcoll_address_is_loopback(&address), zcoll_find_fate, NULL});
     if (!self->registry)
         return zcoll_out_of_memory();
     return zcoll_actor_start(&self->actor, &(zcoll_behaviour_t){turn, self, true});

@@ -375,6 +375,7 @@ ZCOLL_API void zcoll_request_destroy(zcoll_request_t **request);
 
 #include "zcoll/broker.h"
 #include "zcoll/checkpoint.h"
+#include "zcoll/elastic.h"
 #include "zcoll/evaluator.h"
 #include "zcoll/memory.h"
 #include "zcoll/plan.h"

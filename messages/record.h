@@ -69,7 +69,8 @@ double zcoll_read_real(zcoll_reader_t *reader, const char *name, double absent);
 /* A list of at most `capacity` unsigned integers. Returns its length. */
 size_t zcoll_read_sizes(zcoll_reader_t *reader, const char *name, size_t *sizes, size_t capacity);
 
-/* Absent, these are false and "". */
+/* Absent, these are 0, false and "". */
+uint64_t zcoll_read_optional(zcoll_reader_t *reader, const char *name, uint64_t max);
 bool zcoll_read_flag(zcoll_reader_t *reader, const char *name);
 const char *zcoll_read_text(zcoll_reader_t *reader, const char *name, size_t max_length);
 

@@ -136,6 +136,11 @@ size_t zcoll_read_sizes(zcoll_reader_t *reader, const char *name, size_t *sizes,
     return good ? value->via.array.size : 0;
 }
 
+uint64_t zcoll_read_optional(zcoll_reader_t *reader, const char *name, uint64_t max)
+{
+    return zcoll_reader_has(reader, name) ? zcoll_read_number(reader, name, max) : 0;
+}
+
 bool zcoll_read_flag(zcoll_reader_t *reader, const char *name)
 {
     const msgpack_object *value = find(reader->map, name);

@@ -2,7 +2,7 @@
  * socket, clock or thread. docs/protocol.md lists the records. */
 #pragma once
 
-#include "messages/record.h"
+#include "messages/member.h"
 
 /* A job's name on the wire: the user's, and a suffix for the launcher's run. */
 enum { ZCOLL_MAX_JOB = ZCOLL_MAX_NAME + 32 };
@@ -13,10 +13,16 @@ typedef struct {
     void *context;
     void (*send)(void *context, void *const *clients, int count, const zcoll_record_t *record);
     bool public; /* other hosts can reach this broker */
+    zcoll_fate_t (*fate)(void *context, const zcoll_member_t *member);
+    /* NULL, or adds to the answer to "status". The job is "" for all. */
+    void (*add_status)(void *context, zcoll_record_t *status, const char *job);
 } zcoll_registry_host_t;
 
 zcoll_registry_t *zcoll_registry_new(const zcoll_registry_host_t *host);
 void zcoll_registry_destroy(zcoll_registry_t *registry);
+
+/* Bring the time, before and after each batch of records. Returns when to do so next. */
+double zcoll_registry_tick(zcoll_registry_t *registry, double now);
 
 /* `state` is the registry's own pointer for this client: NULL at first, and always in the same
  * place until the client is lost. */

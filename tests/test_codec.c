@@ -105,7 +105,7 @@ static void test_a_damaged_roster_is_refused_or_harmless(void **state)
             damaged.bytes[random_below(&random, damaged.size)] = (char)random_next(&random);
         zcoll_reader_t reader;
         zcoll_reader_open(&reader, damaged.bytes, damaged.size);
-        zcoll_roster_t *roster = zcoll_roster_read(&reader, 1);
+        zcoll_roster_t *roster = zcoll_roster_read(&reader);
         refused += !roster;
         if (i == 0)
             assert_string_equal(zcoll_rank_name(3, roster->members).text,

@@ -177,7 +177,8 @@ static void lose_the_broker_early(rank_t *self)
     if (self->rank == 0)
         job_kill_broker();
     job_meet();
-    expect_error(zcoll_set_add(pair, NULL), ZCOLL_EPEER, "lost the broker at 127.0.0.1:");
+    expect_error(zcoll_set_add(pair, &(zcoll_options_t){.timeout = 0.3}), ZCOLL_ETIMEDOUT,
+                 " the broker at 127.0.0.1:");
     /* This needs links that the ring did not. */
     trial_run(&(trial_spec_t){.collective = ZCOLL_ALLTOALL, .type = ZCOLL_I64, .count = 1000},
               self->world);

@@ -64,7 +64,8 @@ static void a_host_that_vanishes_is_named(void **state)
     command_finish(network->ranks[1], 1);
     assert_contains(network->ranks[1]->out.text,
                     "ZCOLL_EPEER: allreduce needs rank 0 (worker on a,");
-    assert_contains(network->ranks[1]->out.text, "its host has been silent");
+    /* Either the link or the broker in that rank is missed first. */
+    assert_contains(network->ranks[1]->out.text, "silent for ZCOLL_PEER_TIMEOUT");
 }
 
 static long bytes_sent_by_a(network_t *network)

@@ -27,6 +27,13 @@ static zcoll_status_t check_config(const zcoll_config_t *config, int size)
     if (too_long(config->job, ZCOLL_MAX_JOB) || too_long(config->role, 15))
         return zcoll_fail(ZCOLL_EINVAL, "a job's name may have %d bytes, and a role 15",
                           ZCOLL_MAX_NAME);
+    const int max_size = config->max_size ? config->max_size : ZCOLL_MAX_RANKS;
+    if (config->min_size < 0 || config->min_size > max_size || max_size > ZCOLL_MAX_RANKS ||
+        size > max_size)
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "the job's maximum size is %d; it must be at least its size (%d) and its "
+                          "minimum (%d), and at most %d",
+                          max_size, size, config->min_size, ZCOLL_MAX_RANKS);
     if (config->ps_count > 0 && config->role && strcmp(config->role, "ps") == 0)
         return zcoll_fail(ZCOLL_EINVAL,
                           "a ps task has no rank; the world is the chief and the workers");
@@ -63,22 +70,48 @@ static zcoll_status_t prepare_actor(zcoll_device_t *self, const zcoll_config_t *
     return self->uplink ? ZCOLL_OK : zcoll_out_of_memory();
 }
 
+static zcoll_status_t identify(zcoll_member_t *member, const zcoll_config_t *config)
+{
+    zcoll_identify(member);
+    zcoll_append(member->role, sizeof member->role, "%s", config->role ? config->role : "");
+    /* Nobody else can join a device's private broker, so it needs no heartbeats. */
+    if (config->broker)
+        member->timeout_ms =
+            (int)fmin(ceil(zcoll_switchboard_settings_of(config).peer_timeout * 1e3), INT32_MAX);
+    member->hosts_broker = config->embed_broker;
+    return zcoll_random_bytes(&member->id, sizeof member->id);
+}
+
+static zcoll_status_t prepare_membership(zcoll_device_t *self, const zcoll_config_t *config)
+{
+    const int size = config->elastic && config->broker ? config->size : self->size;
+    zcoll_record_t join = zcoll_record_new("join");
+    zcoll_record_add_number(&join, "version", ZCOLL_PROTOCOL_VERSION);
+    zcoll_record_add_text(&join, "job", config->job ? config->job : "");
+    zcoll_record_add_number(&join, "rank", (uint64_t)self->rank);
+    zcoll_record_add_number(&join, "size", (uint64_t)size);
+    zcoll_record_add_flag(&join, "elastic", config->elastic);
+    zcoll_record_add_flag(&join, "restarted", config->elastic && config->restarts > 0);
+    zcoll_record_add_number(&join, "min_size", (uint64_t)config->min_size);
+    zcoll_record_add_number(&join, "max_size", (uint64_t)config->max_size);
+    zcoll_identify_cores(&join);
+    const zcoll_status_t status = zcoll_sets_init(self, config, &join);
+    const zcoll_membership_host_t host = zcoll_device_membership_host(self);
+    self->membership =
+        zcoll_membership_new(&host, &join, &self->member, self->rank, size, config->elastic);
+    return status || self->membership ? status : zcoll_out_of_memory();
+}
+
 static zcoll_status_t set_up(zcoll_device_t *self, const zcoll_config_t *config)
 {
+    if (config->trace)
+        ZCOLL_TRY(zcoll_trace_new(&self->trace, config->trace, self->errands.bell,
+                                  zcoll_device_engine_host(self).warn, self));
     self->host = zcoll_device_engine_host(self);
     if (!(self->driver.engine = zcoll_engine_new(self->rank, self->size, &self->host)))
         return zcoll_out_of_memory();
-
-    zcoll_identify(&self->member);
-    zcoll_append(self->member.role, sizeof self->member.role, "%s",
-                 config->role ? config->role : "");
-    self->join = zcoll_record_new("join");
-    zcoll_record_add_number(&self->join, "version", ZCOLL_PROTOCOL_VERSION);
-    zcoll_record_add_text(&self->join, "job", config->job ? config->job : "");
-    zcoll_record_add_number(&self->join, "rank", (uint64_t)self->rank);
-    zcoll_record_add_number(&self->join, "size", (uint64_t)self->size);
-    zcoll_identify_cores(&self->join);
-    ZCOLL_TRY(zcoll_sets_init(self, config));
+    ZCOLL_TRY(identify(&self->member, config));
+    ZCOLL_TRY(prepare_membership(self, config));
 
     zcoll_endpoint_t broker;
     ZCOLL_TRY(find_broker(self, config, &broker));
@@ -100,6 +133,7 @@ static zcoll_status_t create(zcoll_device_t **device, const zcoll_config_t *conf
     self->log = config->log;
     self->log_context = config->context;
     zcoll_questions_init(&self->questions);
+    pthread_mutex_init(&self->snapshot_lock, NULL);
     const bool has_errands = zcoll_mailbox_init(&self->errands);
     const zcoll_status_t status =
         zcoll_driver_init(&self->driver, self->errands.bell, config) && has_errands
@@ -147,7 +181,10 @@ void zcoll_device_destroy(zcoll_device_t **device)
     zcoll_driver_free(&self->driver);
     zcoll_mailbox_free(&self->errands);
     zcoll_questions_free(&self->questions);
-    zcoll_record_free(&self->join);
+    zcoll_membership_destroy(self->membership);
+    zcoll_trace_destroy(self->trace);
+    pthread_mutex_destroy(&self->snapshot_lock);
+    free(self->stored);
     free(self->roster);
     free(self);
 }

@@ -16,8 +16,14 @@ static zcoll_status_t refuse_outsider(const zcoll_set_t *set, const zcoll_order_
     const char *name = zcoll_traits[order->collective].name;
     if (!set)
         return zcoll_fail(ZCOLL_EINVAL, "%s: the set is NULL", name);
+    if (set->outlived)
+        return zcoll_fail(ZCOLL_EABORTED,
+                          "%s: the set ended with generation %d; after zcoll_regroup, ask for "
+                          "zcoll_world() again and add other sets again",
+                          name, set->generation);
     if (set->members.self < 0)
-        return zcoll_fail(ZCOLL_EINVAL, "%s: rank %d is not in the set", name, set->device->rank);
+        return zcoll_fail(ZCOLL_EINVAL, "%s: rank %d is not in the set", name,
+                          zcoll_world(set->device)->members.self);
     return zcoll_fail(ZCOLL_EINVAL, "%s: the set is not registered; it was removed, or never added",
                       name);
 }
@@ -50,7 +56,8 @@ __attribute__((hot)) zcoll_status_t zcoll_call(zcoll_set_t *set, const zcoll_ord
         free(request);
         return refuse_outsider(set, order);
     }
-    zcoll_driver_start(&device->driver, set->group, &args, outcome);
+    zcoll_driver_start(&device->driver, set->group,
+                       atomic_load_explicit(&set->channel, memory_order_relaxed), &args, outcome);
     if (request) {
         request->device = device;
         DL_APPEND(device->requests, request);

@@ -5,8 +5,12 @@
 #include "actors/device/driver.h"
 #include "actors/device/questions.h"
 #include "actors/device/switchboard.h"
+#include "actors/device/trace.h"
+#include "roles/membership.h"
 #include "roles/registry.h"
 #include "support/basics.h"
+
+typedef struct zcoll_stored zcoll_stored_t;
 
 struct zcoll_set {
     zcoll_set_t *prev, *next;
@@ -20,7 +24,9 @@ struct zcoll_set {
     /* Changed under the driver's lock. The id is -1 unless the set is registered. */
     atomic_int id;
     _Atomic uint32_t channel;
-    zcoll_group_t *group; /* for a member */
+    atomic_int generation; /* in which it was last registered */
+    atomic_bool outlived;  /* it was, when that generation ended */
+    zcoll_group_t *group;  /* for a member */
 };
 
 struct zcoll_request {
@@ -32,10 +38,11 @@ struct zcoll_request {
 struct zcoll_device {
     zcoll_driver_t driver;
     unsigned fork_depth;
-    atomic_bool has_left;
-    int rank, size;
+    atomic_bool has_left, regrouping;
+    zcoll_set_t *_Atomic world;
 
-    /* Under the driver's lock. */
+    /* Under the driver's lock. Only the actor changes the first two. */
+    int rank, size;
     zcoll_set_t *sets, *registered;
     zcoll_request_t *requests;
     zcoll_set_t **initial_sets; /* by id, the world first */
@@ -45,6 +52,12 @@ struct zcoll_device {
     zcoll_questions_t questions;
     void (*log)(void *context, const char *line);
     void *log_context;
+    zcoll_trace_t *trace; /* or NULL */
+
+    pthread_mutex_t snapshot_lock;
+    zcoll_stored_t *stored;
+    uint64_t standing;
+    atomic_bool was_member; /* of the first generation */
 
     /* The actor's own, between its start and its end. */
     zcoll_actor_t *actor;
@@ -54,7 +67,7 @@ struct zcoll_device {
     zcoll_uplink_t *uplink;
     zcoll_switchboard_t *switchboard;
     zcoll_member_t member;
-    zcoll_record_t join; /* but for the member, whose addresses come later */
+    zcoll_membership_t *membership;
     zcoll_roster_t *roster;
 
     zcoll_broker_t *broker; /* if it is embedded here */
@@ -62,15 +75,24 @@ struct zcoll_device {
 
 /* ---- actor.c ---- */
 
-/* How the engine and the uplink reach the actor. */
+/* How its parts reach the actor. */
 zcoll_engine_host_t zcoll_device_engine_host(zcoll_device_t *device);
+zcoll_membership_host_t zcoll_device_membership_host(zcoll_device_t *device);
 zcoll_uplink_host_t zcoll_device_uplink_host(zcoll_device_t *device);
 bool zcoll_device_turn(void *device, zcoll_pollset_t *set, bool stopping);
 
 /* ---- api/ ---- */
 
 /* Make the world and the config's sets, and list the latter in the join record. */
-zcoll_status_t zcoll_sets_init(zcoll_device_t *device, const zcoll_config_t *config);
+zcoll_status_t zcoll_sets_init(zcoll_device_t *device, const zcoll_config_t *config,
+                               zcoll_record_t *join);
+
+/* Under the lock: unregister every set, and make a new engine and world. False without memory, and
+ * then nothing has changed. */
+bool zcoll_sets_renew(zcoll_device_t *device, int generation, int rank, int size);
+
+/* Give every member of the world the newest snapshot. */
+zcoll_status_t zcoll_snapshot_share(zcoll_device_t *device, double deadline, bool *may_retry);
 
 /* Under the lock: end every call, and free every set and request. */
 void zcoll_sets_free_all(zcoll_device_t *device);

@@ -35,6 +35,7 @@ bool zcoll_driver_init(zcoll_driver_t *driver, int actor_bell, const zcoll_confi
 {
     *driver = (zcoll_driver_t){.lock = PTHREAD_MUTEX_INITIALIZER,
                                .actor_bell = actor_bell,
+                               .traces = config->trace,
                                .interrupted = config->interrupted,
                                .context = config->context};
     zcoll_condition_init(&driver->changed);
@@ -87,8 +88,16 @@ zcoll_switchboard_host_t zcoll_driver_switchboard_host(zcoll_driver_t *driver)
                                       post_failure};
 }
 
-static void apply(zcoll_engine_t *engine, const zcoll_letter_t *letter)
+void zcoll_driver_post_abort(zcoll_driver_t *driver, const zcoll_abort_t *abort)
 {
+    zcoll_mailbox_post(&driver->news, ZCOLL_NEWS_ABORT, 0, NULL, abort, sizeof *abort);
+    zcoll_bell_ring(driver->actor_bell);
+}
+
+static void apply(const zcoll_driver_t *driver, const zcoll_letter_t *letter)
+{
+    zcoll_engine_t *engine = driver->engine;
+    const zcoll_abort_t *abort = (const void *)letter->bytes;
     const char *text = letter->size ? letter->bytes : NULL;
     const zcoll_cause_t *cause = (const void *)letter->bytes;
     zcoll_reader_t record;
@@ -111,7 +120,8 @@ static void apply(zcoll_engine_t *engine, const zcoll_letter_t *letter)
         zcoll_engine_set_broker_trouble(engine, text);
         break;
     case ZCOLL_NEWS_ABORT:
-        zcoll_engine_abort(engine, letter->number, cause);
+        if (abort->generation == driver->generation)
+            zcoll_engine_abort(engine, abort->channel, &abort->cause);
         break;
     case ZCOLL_NEWS_FAILURE:
         zcoll_engine_fail(engine, cause);
@@ -124,10 +134,33 @@ static bool read_news(zcoll_driver_t *driver)
     if (!zcoll_mailbox_has_mail(&driver->news))
         return false;
     for (zcoll_letter_t *letter; (letter = zcoll_mailbox_take(&driver->news)); free(letter))
-        apply(driver->engine, letter);
+        apply(driver, letter);
     if (driver->news.overflowed)
         zcoll_engine_fail(driver->engine, &zcoll_no_memory);
     return true;
+}
+
+/* ---- Gauges. They have one writer at a time, so none needs an atomic addition. ---- */
+
+#define GAUGE(gauge) atomic_load_explicit(&driver->gauges.gauge, memory_order_relaxed)
+#define SET_GAUGE(gauge, value)                                                                    \
+    atomic_store_explicit(&driver->gauges.gauge, value, memory_order_relaxed)
+
+zcoll_activity_t zcoll_driver_activity(zcoll_driver_t *driver)
+{
+    zcoll_gauges_t *gauges = &driver->gauges;
+    const double asleep_since = GAUGE(asleep_since), now = zcoll_now();
+    const double waited = GAUGE(waited) + (asleep_since ? now - asleep_since : 0);
+    const double share = (waited - gauges->waited_before) / (now - gauges->looked_at);
+    gauges->share = (gauges->share + fmin(fmax(share, 0), 1)) / 2;
+    gauges->waited_before = waited;
+    gauges->looked_at = now;
+    const uint64_t latest = GAUGE(latest);
+    return (zcoll_activity_t){.calls = GAUGE(calls),
+                              .call = (zcoll_collective_t)(latest & 0xff),
+                              .channel = (uint32_t)(latest >> 8),
+                              .in_call = GAUGE(busy),
+                              .waiting_percent = (int)lround(gauges->share * 100)};
 }
 
 /* ---- The lock ---- */
@@ -157,7 +190,8 @@ void zcoll_driver_enter(zcoll_driver_t *driver)
 
 void zcoll_driver_leave(zcoll_driver_t *driver)
 {
-    const bool orphaned = driver->waiters == 0 && zcoll_engine_busy(driver->engine);
+    const bool busy = zcoll_engine_busy(driver->engine), orphaned = busy && driver->waiters == 0;
+    SET_GAUGE(busy, busy);
     if (driver->waiters > 0) {
         pthread_cond_broadcast(&driver->changed);
         zcoll_bell_ring(driver->news.bell);
@@ -184,9 +218,14 @@ static double coarse_now(void)
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
-void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, zcoll_args_t *args,
-                        zcoll_outcome_t *outcome)
+void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, uint32_t channel,
+                        zcoll_args_t *args, zcoll_outcome_t *outcome)
 {
+    SET_GAUGE(calls, GAUGE(calls) + 1);
+    SET_GAUGE(latest, (uint64_t)channel << 8 | args->signature.collective);
+    SET_GAUGE(busy, true);
+    if (driver->traces)
+        args->started = zcoll_now();
     const double deadline = args->timeout > 0 ? zcoll_now() + args->timeout : ZCOLL_NEVER;
     /* A late rank must not finish on the chunk of a peer whose timeout stands right behind it. */
     const double now = coarse_now();
@@ -232,7 +271,7 @@ static inline void relax(void)
 static bool run_a_while(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, double spin)
 {
     const bool crowded = !outcome || zcoll_engine_crowded(driver->engine);
-    double began = 0, idle_since = 0;
+    double began = 0, idle_since = 0, last_look = 0;
     for (unsigned spins = 1; !is_done(outcome); spins++) {
         const bool heard = read_news(driver);
         const bool moved = zcoll_engine_progress(driver->engine) || heard;
@@ -256,6 +295,9 @@ static bool run_a_while(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, 
         }
         const double now = zcoll_now();
         began = began ? began : now;
+        if (idle_since && outcome)
+            SET_GAUGE(waited, GAUGE(waited) + now - last_look);
+        last_look = now;
         if (now > began + TICK_EVERY)
             break;
         if (moved)
@@ -294,9 +336,13 @@ static void steer(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, double
     zcoll_pollset_wake_by(set, until);
     if (!prepare_to_sleep(driver, set) || is_done(outcome))
         return;
+    const double asleep_since = zcoll_now();
+    SET_GAUGE(asleep_since, asleep_since);
     pthread_mutex_unlock(&driver->lock);
     zcoll_pollset_sleep(set);
     lock(driver);
+    SET_GAUGE(asleep_since, 0);
+    SET_GAUGE(waited, GAUGE(waited) + zcoll_now() - asleep_since);
 }
 
 static void check_interruption(zcoll_driver_t *driver, zcoll_outcome_t *outcome, double *next)
@@ -311,6 +357,7 @@ static void check_interruption(zcoll_driver_t *driver, zcoll_outcome_t *outcome,
     zcoll_driver_leave(driver);
     const bool interrupted = driver->interrupted(driver->context);
     lock(driver);
+    driver->interruptions += interrupted;
     if (interrupted)
         zcoll_engine_cancel(driver->engine, outcome, "was interrupted in");
 }
@@ -376,6 +423,7 @@ void zcoll_driver_assist(zcoll_driver_t *driver, zcoll_pollset_t *set)
             if (driver->contenders == 0 && zcoll_engine_busy(driver->engine))
                 zcoll_pollset_wake_by(set, 0);
         }
+        SET_GAUGE(busy, zcoll_engine_busy(driver->engine));
     }
     pthread_mutex_unlock(&driver->lock);
 }

@@ -8,6 +8,7 @@
 #include "actors/device/switchboard.h"
 #include "actors/mailbox.h"
 #include "collectives/engine.h"
+#include "messages/activity.h"
 
 typedef enum {
     ZCOLL_NEWS_RECORD,   /* bytes: from the broker */
@@ -15,15 +16,30 @@ typedef enum {
     ZCOLL_NEWS_LINK,     /* number: the rank; pointer */
     ZCOLL_NEWS_LINK_END, /* number: the rank; bytes: why, or none */
     ZCOLL_NEWS_TROUBLE,  /* bytes: why the broker cannot be reached, or none */
-    ZCOLL_NEWS_ABORT,    /* number: the channel; bytes: a cause */
+    ZCOLL_NEWS_ABORT,    /* bytes: a zcoll_abort_t */
     ZCOLL_NEWS_FAILURE,  /* bytes: a cause, for the whole device */
 } zcoll_news_t;
+
+typedef struct {
+    int generation;
+    uint32_t channel;
+    zcoll_cause_t cause;
+} zcoll_abort_t;
+
+/* What heartbeats tell of the calls. The lock's holder writes it, and the actor reads it. */
+typedef struct {
+    _Atomic uint64_t calls, latest; /* the latter is the channel << 8 | the collective */
+    atomic_bool busy;
+    _Atomic double waited, asleep_since;    /* seconds without progress; 0 if awake */
+    double waited_before, looked_at, share; /* the actor's own */
+} zcoll_gauges_t;
 
 typedef struct {
     pthread_mutex_t lock;
     atomic_int contenders; /* threads that want the lock, for which a spinning one gives it up */
     zcoll_engine_t *engine;
-    zcoll_mailbox_t news; /* its bell is the one that links ring */
+    atomic_int generation; /* of that engine */
+    zcoll_mailbox_t news;  /* its bell is the one that links ring */
     double last_start;
 
     /* Of the threads that wait, one steers: it runs the engine and sleeps on the links. */
@@ -37,8 +53,12 @@ typedef struct {
     atomic_bool actor_summoned;         /* it will look soon, so nobody need ring */
     atomic_bool left_calls, has_waited; /* since it last looked */
 
+    zcoll_gauges_t gauges;
+    bool traces;
+
     bool (*interrupted)(void *context);
     void *context;
+    atomic_uint interruptions;
 } zcoll_driver_t;
 
 /* The engine is set afterwards. False, with errno, on failure; it can be freed even then. */
@@ -49,6 +69,7 @@ void zcoll_driver_free(zcoll_driver_t *driver);
 void zcoll_driver_post_text(zcoll_driver_t *driver, zcoll_news_t kind, int rank, const char *text);
 void zcoll_driver_post_cause(zcoll_driver_t *driver, zcoll_news_t kind, uint32_t channel,
                              const zcoll_cause_t *cause);
+void zcoll_driver_post_abort(zcoll_driver_t *driver, const zcoll_abort_t *abort);
 
 /* Has a switchboard's news posted to the driver. */
 zcoll_switchboard_host_t zcoll_driver_switchboard_host(zcoll_driver_t *driver);
@@ -58,8 +79,8 @@ void zcoll_driver_enter(zcoll_driver_t *driver);
 void zcoll_driver_leave(zcoll_driver_t *driver);
 
 /* Between those two. */
-void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, zcoll_args_t *args,
-                        zcoll_outcome_t *outcome);
+void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, uint32_t channel,
+                        zcoll_args_t *args, zcoll_outcome_t *outcome);
 void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome);
 
 /* One pass over the calls, unless someone else is at it. */
@@ -70,6 +91,9 @@ void zcoll_driver_summon(zcoll_driver_t *driver);
 
 /* The actor's turn. It never waits for the lock. */
 void zcoll_driver_assist(zcoll_driver_t *driver, zcoll_pollset_t *set);
+
+/* For the actor; without the links. */
+zcoll_activity_t zcoll_driver_activity(zcoll_driver_t *driver);
 
 /* Wait on a condition that uses the monotonic clock, until the time. */
 void zcoll_condition_init(pthread_cond_t *condition);

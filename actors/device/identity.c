@@ -1,35 +1,24 @@
 #include "actors/device/identity.h"
 
 #include "support/basics.h"
+#include "support/processes.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Containers on one kernel share it, whatever their host names say. */
-static uint64_t machine_id(void)
-{
-    char boot_id[64] = "";
-    const int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (file < 0 || read(file, boot_id, sizeof boot_id) <= 0)
-        gethostname(boot_id, sizeof boot_id);
-    if (file >= 0)
-        close(file);
-    return zcoll_hash(boot_id, sizeof boot_id, 0);
-}
-
 void zcoll_identify(zcoll_member_t *member)
 {
     gethostname(member->host, sizeof member->host - 1);
     member->pid = getpid();
+    member->pid_space = zcoll_pid_space();
 
     /* The shm link starts from an abstract socket, which reaches as far as the network namespace.
      */
     struct stat network = {0};
     stat("/proc/thread-self/ns/net", &network);
-    member->node = zcoll_hash(&network.st_ino, sizeof network.st_ino, machine_id());
+    member->node = zcoll_hash(&network.st_ino, sizeof network.st_ino, zcoll_machine_id());
 
     /* Pids repeat between containers; the place where this program was loaded hardly does. */
     const uint64_t process[] = {(uint64_t)member->pid, getauxval(AT_RANDOM)};
@@ -42,6 +31,6 @@ void zcoll_identify_cores(zcoll_record_t *join)
     cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores) != 0)
         return;
-    zcoll_record_add_number(join, "machine", machine_id());
+    zcoll_record_add_number(join, "machine", zcoll_machine_id());
     zcoll_record_add_bytes(join, "cores", &cores, sizeof cores);
 }

@@ -23,17 +23,15 @@ void zcoll_questions_free(zcoll_questions_t *self)
 }
 
 static zcoll_status_t await(zcoll_questions_t *self, const zcoll_driver_t *driver,
-                            const zcoll_question_t *question, double seconds)
+                            const zcoll_question_t *question, double deadline)
 {
-    const double deadline = zcoll_now() + seconds;
     for (bool interrupted = false; !question->answered;) {
-        if (self->trouble.status != ZCOLL_OK)
-            return zcoll_fail(self->trouble.status, "%s", self->trouble.text);
         if (interrupted)
             return zcoll_fail(ZCOLL_EABORTED, "interrupted while waiting for the broker");
         if (zcoll_now() >= deadline)
-            return zcoll_fail(ZCOLL_ETIMEDOUT, "the broker has not answered in %g s%s%s", seconds,
-                              *self->trouble.text ? "; " : "", self->trouble.text);
+            return zcoll_fail(ZCOLL_ETIMEDOUT, "%s",
+                              *self->obstacle.text ? self->obstacle.text
+                                                   : "the broker has not answered");
         zcoll_condition_wait(&self->changed, &self->lock,
                              fmin(deadline, zcoll_now() + ZCOLL_INTERRUPT_INTERVAL));
         if (driver->interrupted && !question->answered) {
@@ -49,14 +47,14 @@ static zcoll_status_t await(zcoll_questions_t *self, const zcoll_driver_t *drive
 
 zcoll_status_t zcoll_questions_ask(zcoll_questions_t *self, const zcoll_engine_host_t *host,
                                    const zcoll_driver_t *driver, zcoll_record_t *record,
-                                   double seconds, zcoll_answer_t *answer)
+                                   double deadline, zcoll_answer_t *answer)
 {
     pthread_mutex_lock(&self->lock);
     zcoll_question_t question = {.ticket = ++self->last_ticket};
     DL_APPEND(self->open, &question);
     zcoll_record_add_number(record, "ticket", question.ticket);
     host->tell_broker(host->context, record);
-    const zcoll_status_t status = await(self, driver, &question, seconds);
+    const zcoll_status_t status = await(self, driver, &question, deadline);
     DL_DELETE(self->open, &question);
     pthread_mutex_unlock(&self->lock);
     *answer = question.answer;
@@ -82,11 +80,9 @@ void zcoll_questions_answer(zcoll_questions_t *self, zcoll_reader_t *record)
     pthread_mutex_unlock(&self->lock);
 }
 
-void zcoll_questions_set_trouble(zcoll_questions_t *self, zcoll_status_t status, const char *text)
+void zcoll_questions_set_obstacle(zcoll_questions_t *self, const char *text)
 {
     pthread_mutex_lock(&self->lock);
-    if (self->trouble.status == ZCOLL_OK)
-        zcoll_cause_set(&self->trouble, status, "%s", text);
-    pthread_cond_broadcast(&self->changed);
+    zcoll_cause_set(&self->obstacle, ZCOLL_OK, "%s", text);
     pthread_mutex_unlock(&self->lock);
 }

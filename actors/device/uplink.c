@@ -18,12 +18,6 @@ enum { REFUSED_HANDSHAKES = 3 };
  * local address leads there, and tells ZeroMQ from whatever else may have the port. */
 typedef enum { RESTING, PROBING, GREETING, JOINED, OVER } state_t;
 
-typedef struct held {
-    struct held *prev, *next;
-    size_t size;
-    char bytes[];
-} held_t;
-
 struct zcoll_uplink {
     void *context;
     const zcoll_secrets_t *secrets;
@@ -40,11 +34,6 @@ struct zcoll_uplink {
     void *dealer, *monitor;
     bool authenticated;
     int refused_handshakes;
-
-    /* Until the broker has told this device something that binds it, another broker on the same
-     * port will do: the old one may have belonged to the last run. */
-    bool bound;
-    held_t *held;
 
     double leave_by; /* 0 until leaving */
     bool said_leave;
@@ -79,12 +68,9 @@ static void hang_up(zcoll_uplink_t *self, state_t state)
     self->state = state;
 }
 
-static void drop_held(zcoll_uplink_t *self)
+void zcoll_uplink_close(zcoll_uplink_t *self)
 {
-    held_t *held, *later;
-    DL_FOREACH_SAFE(self->held, held, later)
-        free(held);
-    self->held = NULL;
+    hang_up(self, OVER);
 }
 
 void zcoll_uplink_destroy(zcoll_uplink_t *self)
@@ -92,7 +78,6 @@ void zcoll_uplink_destroy(zcoll_uplink_t *self)
     if (!self)
         return;
     hang_up(self, OVER);
-    drop_held(self);
     free(self);
 }
 
@@ -100,12 +85,6 @@ void zcoll_uplink_send(zcoll_uplink_t *self, const void *bytes, size_t size)
 {
     if (self->state == JOINED)
         zmq_send(self->dealer, bytes, size, ZMQ_DONTWAIT);
-    held_t *held = self->bound || self->state == OVER ? NULL : malloc(sizeof *held + size);
-    if (held) {
-        held->size = size;
-        memcpy(held->bytes, bytes, size);
-        DL_APPEND(self->held, held);
-    }
 }
 
 static void give_up(zcoll_uplink_t *self, zcoll_status_t status)
@@ -123,10 +102,10 @@ static void retry(zcoll_uplink_t *self, const char *why)
                     self->state == JOINED ? "this rank has lost" : "this rank cannot reach",
                     self->name, why);
     const bool untried_address = self->next_address < self->address_count;
-    hang_up(self, self->bound || (self->leave_by && !untried_address) ? OVER : RESTING);
+    hang_up(self, self->leave_by && !untried_address ? OVER : RESTING);
     self->due = untried_address ? 0 : zcoll_now() + self->retry_interval;
     self->retry_interval = fmin(self->retry_interval * 1.5, LAST_RETRY);
-    self->host.trouble(self->host.context, trouble.text, self->state == OVER);
+    self->host.trouble(self->host.context, trouble.text);
 }
 
 /* ---- Finding the broker ---- */
@@ -211,10 +190,8 @@ static void join(zcoll_uplink_t *self, zcoll_reader_t *welcome)
         self->state = JOINED;
         self->refused_handshakes = 0;
         zcoll_socket_send_record(self->dealer, &record);
-        const held_t *held;
-        DL_FOREACH(self->held, held)
-            zmq_send(self->dealer, held->bytes, held->size, ZMQ_DONTWAIT);
-        self->host.trouble(self->host.context, NULL, false);
+        self->retry_interval = FIRST_RETRY;
+        self->host.trouble(self->host.context, NULL);
     } else {
         give_up(self, status);
     }
@@ -238,10 +215,6 @@ static void handle(zcoll_uplink_t *self, zcoll_reader_t *record, zmq_msg_t *fram
             hang_up(self, OVER);
         self->host.fail(self->host.context, &cause);
     } else if (!zcoll_reader_is(record, "ping")) {
-        if (zcoll_reader_is(record, "roster") || zcoll_reader_is(record, "done")) {
-            self->bound = true;
-            drop_held(self);
-        }
         self->host.hear(self->host.context, record, zmq_msg_data(frame), zmq_msg_size(frame));
     }
 }

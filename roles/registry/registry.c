@@ -11,14 +11,35 @@ zcoll_registry_t *zcoll_registry_new(const zcoll_registry_host_t *host)
 
 void zcoll_registry_destroy(zcoll_registry_t *registry)
 {
-    if (registry)
-        zcoll_jobs_free(registry);
+    if (!registry)
+        return;
+    zcoll_jobs_free(registry);
+    zcoll_record_free(&registry->ended);
     free(registry);
 }
 
 bool zcoll_registry_in_use(const zcoll_registry_t *registry)
 {
-    return registry->formed_members > 0;
+    for (const zcoll_job_t *job = registry->jobs; job; job = job->hh.next)
+        for (const zcoll_run_t *run = job->runs; run; run = run->next)
+            if (run->formation->formed && run->formation->present > 0)
+                return true;
+    return false;
+}
+
+double zcoll_registry_tick(zcoll_registry_t *registry, double now)
+{
+    registry->now = now;
+    /* Considering one run can end another, so each search starts afresh. */
+    for (;;) {
+        double next = ZCOLL_NEVER;
+        zcoll_run_t *run = registry->restless;
+        for (; run && run->consider_at > now; run = run->next_restless)
+            next = fmin(next, run->consider_at);
+        if (!run)
+            return next;
+        zcoll_consider(run);
+    }
 }
 
 void zcoll_send_to_recipients(zcoll_registry_t *registry, int count, zcoll_record_t *record)
@@ -33,6 +54,21 @@ void zcoll_reply(zcoll_registry_t *registry, void *client, zcoll_record_t *recor
     zcoll_record_free(record);
 }
 
+void zcoll_tell_seated(zcoll_formation_t *formation, zcoll_record_t *record)
+{
+    int count = 0;
+    for (int rank = 0; rank < formation->size; rank++)
+        if (formation->seats[rank].client)
+            formation->registry->recipients[count++] = formation->seats[rank].client;
+    zcoll_send_to_recipients(formation->registry, count, record);
+}
+
+void zcoll_tell_over(const zcoll_attendee_t *attendee, const zcoll_cause_t *cause)
+{
+    zcoll_record_t record = zcoll_record_of_cause("over", cause);
+    zcoll_reply(attendee->run->registry, attendee->client, &record);
+}
+
 static zcoll_status_t check_version(zcoll_reader_t *record)
 {
     const int version = zcoll_read_int(record, "version", INT32_MAX);
@@ -43,21 +79,36 @@ static zcoll_status_t check_version(zcoll_reader_t *record)
 }
 
 static zcoll_status_t handle(zcoll_registry_t *registry, void *client, void **state,
-                             zcoll_reader_t *record)
+                             zcoll_reader_t *record, const void *bytes, size_t size)
 {
     static const struct {
         const char *type;
-        zcoll_status_t (*handler)(zcoll_seat_t *seat, zcoll_reader_t *record);
+        zcoll_status_t (*of_seat)(zcoll_seat_t *seat, zcoll_reader_t *record);
+        zcoll_status_t (*of_attendee)(zcoll_attendee_t *attendee, zcoll_reader_t *record);
     } from_members[] = {
-        {"waiting", zcoll_handle_waiting}, {"resumed", zcoll_handle_resumed},
-        {"blame", zcoll_handle_blame},     {"enter", zcoll_handle_enter},
-        {"fail", zcoll_handle_fail},       {"add", zcoll_handle_add},
-        {"remove", zcoll_handle_remove},
+        {"waiting", zcoll_handle_waiting, NULL},   {"resumed", zcoll_handle_resumed, NULL},
+        {"blame", zcoll_handle_blame, NULL},       {"enter", zcoll_handle_enter, NULL},
+        {"fail", zcoll_handle_fail, NULL},         {"add", zcoll_handle_add, NULL},
+        {"remove", zcoll_handle_remove, NULL},     {"holds", zcoll_handle_holds, NULL},
+        {"restated", zcoll_handle_restated, NULL}, {"gone", zcoll_handle_gone, NULL},
+        {"regroup", NULL, zcoll_handle_regroup},   {"accept", NULL, zcoll_handle_accept},
     };
-    for (size_t i = 0; i < ZCOLL_COUNT(from_members); i++)
-        if (zcoll_reader_is(record, from_members[i].type))
-            return *state ? from_members[i].handler(*state, record)
-                          : zcoll_fail(ZCOLL_EPROTO, "\"%s\" needs a \"join\" first", record->type);
+    zcoll_attendee_t *attendee = *state;
+    if (attendee)
+        zcoll_note_heard(attendee);
+    if (attendee && zcoll_reader_is(record, "beat"))
+        return zcoll_handle_beat(attendee, record, bytes, size);
+    for (size_t i = 0; i < ZCOLL_COUNT(from_members); i++) {
+        if (!zcoll_reader_is(record, from_members[i].type))
+            continue;
+        if (!attendee)
+            return zcoll_fail(ZCOLL_EPROTO, "\"%s\" needs a \"join\" first", record->type);
+        if (from_members[i].of_attendee)
+            return from_members[i].of_attendee(attendee, record);
+        /* One without a seat has been told "over", which answers whatever it may still ask. */
+        return zcoll_is_active(attendee) ? from_members[i].of_seat(attendee->seat, record)
+                                         : ZCOLL_OK;
+    }
 
     zcoll_record_t answer;
     if (zcoll_reader_is(record, "join")) {
@@ -71,8 +122,7 @@ static zcoll_status_t handle(zcoll_registry_t *registry, void *client, void **st
     } else if (zcoll_reader_is(record, "status")) {
         answer = zcoll_status_record(registry, record);
     } else if (zcoll_reader_is(record, "leave")) {
-        if (*state)
-            zcoll_vacate(*state, "left the job", false);
+        zcoll_handle_leave(state, false);
         answer = zcoll_record_new("bye");
     } else {
         return zcoll_fail(ZCOLL_EPROTO, "the broker knows no record of type \"%s\"", record->type);
@@ -89,7 +139,7 @@ void zcoll_registry_receive(zcoll_registry_t *registry, void *client, void **sta
     zcoll_reader_t record;
     zcoll_reader_open(&record, bytes, size);
     zcoll_status_t status =
-        zcoll_reader_ok(&record) ? handle(registry, client, state, &record) : ZCOLL_OK;
+        zcoll_reader_ok(&record) ? handle(registry, client, state, &record, bytes, size) : ZCOLL_OK;
     if (!zcoll_reader_ok(&record))
         status = zcoll_fail(ZCOLL_EPROTO, "the broker got a bad record: %s", record.problem);
     if (status != ZCOLL_OK) {

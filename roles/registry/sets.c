@@ -12,6 +12,7 @@ struct zcoll_family {
 typedef struct {
     const int *ranks;
     int size;
+    const char *name;
     uint64_t digest;
 } spec_t;
 
@@ -19,9 +20,9 @@ static spec_t read_spec(zcoll_reader_t *record, int world_size)
 {
     spec_t spec;
     spec.ranks = zcoll_read_ranks(record, "ranks", world_size, &spec.size);
-    const char *name = zcoll_read_text(record, "name", ZCOLL_MAX_NAME);
-    spec.digest =
-        zcoll_hash(spec.ranks, (size_t)spec.size * sizeof(int), zcoll_hash(name, strlen(name), 0));
+    spec.name = zcoll_read_text(record, "name", ZCOLL_MAX_NAME);
+    spec.digest = zcoll_hash(spec.ranks, (size_t)spec.size * sizeof(int),
+                             zcoll_hash(spec.name, strlen(spec.name), 0));
     return spec;
 }
 
@@ -35,28 +36,39 @@ static bool holds(const zcoll_entry_t *entry, int rank)
     return (entry->marks[rank] & (ZCOLL_HAS_ADDED | ZCOLL_HAS_REMOVED)) == ZCOLL_HAS_ADDED;
 }
 
-/* NULL ranks stand for the world. */
-static zcoll_entry_t *new_entry(zcoll_formation_t *formation, const int *ranks, int size)
+/* NULL ranks stand for the world. The id is left to the caller. */
+static zcoll_entry_t *new_entry(zcoll_formation_t *formation, const spec_t *spec, uint32_t channel)
 {
+    if (HASH_COUNT(formation->entries) >= ZCOLL_MAX_SETS || channel == UINT32_MAX)
+        return NULL;
     zcoll_entry_t *entry = calloc(1, sizeof *entry + (size_t)formation->size);
-    if (entry && (entry->ranks = malloc((size_t)size * sizeof(int)))) {
-        entry->channel = formation->next_channel++;
+    if (!entry)
+        return NULL;
+    entry->channel = channel;
+    if ((entry->ranks = malloc((size_t)spec->size * sizeof(int))) &&
+        (entry->name = strdup(spec->name)))
         HASH_ADD(hh, formation->entries, channel, sizeof entry->channel, entry);
-    }
-    if (!entry || !ZCOLL_HASHED(entry)) {
-        free(entry ? entry->ranks : NULL);
+    if (!ZCOLL_HASHED(entry)) {
+        free(entry->name);
+        free(entry->ranks);
         free(entry);
         return NULL;
     }
-    entry->size = size;
-    for (int i = 0; i < size; i++)
-        entry->ranks[i] = ranks ? ranks[i] : i;
+    entry->size = spec->size;
+    for (int i = 0; i < spec->size; i++)
+        entry->ranks[i] = spec->ranks ? spec->ranks[i] : i;
+    formation->next_channel = MAX(formation->next_channel, channel + 1);
+    return entry;
+}
+
+static int issue_id(zcoll_formation_t *formation)
+{
     zcoll_free_id_t *freed = formation->free_ids;
-    entry->id = freed ? freed->id : formation->next_id++;
+    const int id = freed ? freed->id : formation->next_id++;
     if (freed)
         DL_DELETE(formation->free_ids, freed);
     free(freed);
-    return entry;
+    return id;
 }
 
 static void leave_family(zcoll_formation_t *formation, zcoll_family_t *family, zcoll_entry_t *entry)
@@ -80,6 +92,7 @@ static void free_entry(zcoll_formation_t *formation, zcoll_entry_t *entry)
         leave_family(formation, entry->family, entry);
     HASH_DELETE(hh, formation->entries, entry);
     free(entry->failure);
+    free(entry->name);
     free(entry->ranks);
     free(entry);
 }
@@ -103,7 +116,7 @@ static void free_if_over(zcoll_formation_t *formation, zcoll_entry_t *entry)
         awaited |= !(entry->marks[rank] & ZCOLL_HAS_REMOVED) && !formation->seats[rank].how;
         used |= entry->marks[rank] != 0;
     }
-    if (entry->channel == 0 || (awaited && used))
+    if (entry->channel == 0 || (awaited && used) || formation->restoring)
         return;
     for (int rank = 0; rank < formation->size; rank++)
         held |= holds(entry, rank) && formation->seats[rank].client;
@@ -139,20 +152,21 @@ uint64_t zcoll_initial_sets_digest(zcoll_reader_t *record, int size)
 
 bool zcoll_initial_sets_create(zcoll_formation_t *formation, zcoll_reader_t *record)
 {
-    const size_t count = zcoll_read_list(record, "sets", ZCOLL_MAX_SETS - 1);
-    spec_t spec = {.size = formation->size};
+    const size_t count = record ? zcoll_read_list(record, "sets", ZCOLL_MAX_SETS - 1) : 0;
+    spec_t spec = {.size = formation->size, .name = ""};
     for (size_t id = 0; id <= count; id++) {
         if (id > 0) {
             zcoll_reader_enter(record, "sets", id - 1);
             spec = read_spec(record, formation->size);
+            zcoll_reader_leave(record);
         }
-        zcoll_entry_t *entry = spec.size ? new_entry(formation, spec.ranks, spec.size) : NULL;
+        zcoll_entry_t *entry = spec.size ? new_entry(formation, &spec, (uint32_t)id) : NULL;
         if (!entry)
             return false;
+        entry->id = issue_id(formation);
         entry->initial = true;
         memset(entry->marks, ZCOLL_HAS_ADDED, (size_t)formation->size);
     }
-    zcoll_reader_leave(record);
     return true;
 }
 
@@ -217,7 +231,11 @@ void zcoll_sets_greet(zcoll_seat_t *seat)
 void zcoll_entry_fail(zcoll_formation_t *formation, zcoll_entry_t *entry,
                       const zcoll_cause_t *cause)
 {
-    if (entry->failure || !(entry->failure = zcoll_duplicate(cause, sizeof *cause)))
+    if (entry->failure)
+        return;
+    if (!formation->run->gathering)
+        zcoll_note_failure(formation->run, cause);
+    if (!(entry->failure = zcoll_duplicate(cause, sizeof *cause)))
         return;
     tell_holders(formation, entry, ZCOLL_HAS_ENTERED, ZCOLL_HAS_ENTERED,
                  failure_record(entry, false));
@@ -234,11 +252,22 @@ zcoll_entry_t *zcoll_read_entry(zcoll_seat_t *seat, zcoll_reader_t *record)
     return zcoll_reader_ok(record) ? entry : NULL;
 }
 
-static zcoll_entry_t *entry_to_add(zcoll_seat_t *seat, const spec_t *spec)
+static zcoll_family_t *find_family(zcoll_formation_t *formation, const spec_t *spec)
 {
-    zcoll_formation_t *formation = seat->formation;
     zcoll_family_t *family;
     HASH_FIND(hh, formation->families, &spec->digest, sizeof spec->digest, family);
+    return family;
+}
+
+static int compare_channels(const zcoll_entry_t *left, const zcoll_entry_t *right)
+{
+    return (left->channel > right->channel) - (left->channel < right->channel);
+}
+
+static zcoll_entry_t *new_entry_in_family(zcoll_formation_t *formation, const spec_t *spec,
+                                          uint32_t channel)
+{
+    zcoll_family_t *family = find_family(formation, spec);
     if (!family && (family = calloc(1, sizeof *family))) {
         family->digest = spec->digest;
         HASH_ADD(hh, formation->families, digest, sizeof family->digest, family);
@@ -247,19 +276,32 @@ static zcoll_entry_t *entry_to_add(zcoll_seat_t *seat, const spec_t *spec)
         free(family);
         return NULL;
     }
-    zcoll_entry_t *entry;
-    DL_FOREACH(family->entries, entry) {
-        if (!(entry->marks[seat->rank] & ZCOLL_HAS_REMOVED))
-            return entry;
-    }
-    if (HASH_COUNT(formation->entries) < ZCOLL_MAX_SETS && formation->next_channel < UINT32_MAX &&
-        (entry = new_entry(formation, spec->ranks, spec->size))) {
+    zcoll_entry_t *entry = new_entry(formation, spec, channel);
+    if (entry) {
         entry->family = family;
-        DL_APPEND(family->entries, entry);
+        DL_INSERT_INORDER(family->entries, entry, compare_channels);
     } else {
         leave_family(formation, family, NULL);
     }
     return entry;
+}
+
+static zcoll_entry_t *entry_to_add(zcoll_seat_t *seat, const spec_t *spec)
+{
+    zcoll_formation_t *formation = seat->formation;
+    const zcoll_family_t *family = find_family(formation, spec);
+    zcoll_entry_t *entry = family ? family->entries : NULL;
+    while (entry && entry->marks[seat->rank] & ZCOLL_HAS_REMOVED)
+        entry = entry->next;
+    if (!entry && (entry = new_entry_in_family(formation, spec, formation->next_channel)))
+        entry->id = issue_id(formation);
+    return entry;
+}
+
+static zcoll_status_t refuse_another_set(void)
+{
+    return zcoll_fail(ZCOLL_ESYSTEM, "the broker cannot hold another set; a job may have %d",
+                      ZCOLL_MAX_SETS);
 }
 
 static zcoll_record_t answer_to(zcoll_reader_t *record)
@@ -271,13 +313,15 @@ static zcoll_record_t answer_to(zcoll_reader_t *record)
 
 zcoll_status_t zcoll_handle_add(zcoll_seat_t *seat, zcoll_reader_t *record)
 {
+    /* Some channels may still be unknown here. The member asks again when told "restored". */
+    if (seat->formation->restoring)
+        return ZCOLL_OK;
     const spec_t spec = read_spec(record, seat->formation->size);
     zcoll_record_t answer = answer_to(record);
     zcoll_entry_t *entry = zcoll_reader_ok(record) ? entry_to_add(seat, &spec) : NULL;
     if (!entry) {
         zcoll_record_free(&answer);
-        return zcoll_fail(ZCOLL_ESYSTEM, "the broker cannot hold another set; a job may have %d",
-                          ZCOLL_MAX_SETS);
+        return refuse_another_set();
     }
     entry->marks[seat->rank] |= ZCOLL_HAS_ADDED;
     catch_up(seat, entry);
@@ -285,6 +329,32 @@ zcoll_status_t zcoll_handle_add(zcoll_seat_t *seat, zcoll_reader_t *record)
     zcoll_record_add_number(&answer, "id", (uint64_t)entry->id);
     zcoll_reply(seat->formation->registry, seat->client, &answer);
     return ZCOLL_OK;
+}
+
+zcoll_status_t zcoll_handle_holds(zcoll_seat_t *seat, zcoll_reader_t *record)
+{
+    zcoll_formation_t *formation = seat->formation;
+    const spec_t spec = read_spec(record, formation->size);
+    const uint32_t channel = (uint32_t)zcoll_read_number(record, "channel", UINT32_MAX);
+    const int id = zcoll_read_int(record, "id", INT32_MAX / 2);
+    zcoll_entry_t *entry = zcoll_read_entry(seat, record);
+    if (!zcoll_reader_ok(record) || !formation->restoring)
+        return ZCOLL_OK;
+    if (!entry && !(entry = new_entry_in_family(formation, &spec, channel)))
+        return refuse_another_set();
+    entry->id = id;
+    formation->next_id = MAX(formation->next_id, id + 1);
+    entry->marks[seat->rank] |= ZCOLL_HAS_ADDED;
+    catch_up(seat, entry);
+    return ZCOLL_OK;
+}
+
+void zcoll_entry_remove(zcoll_seat_t *seat, zcoll_entry_t *entry)
+{
+    entry->marks[seat->rank] |= ZCOLL_HAS_REMOVED;
+    if (is_member(entry, seat->rank))
+        tell_holders(seat->formation, entry, 0, 0, removal_record(entry, seat->rank));
+    free_if_over(seat->formation, entry);
 }
 
 zcoll_status_t zcoll_handle_remove(zcoll_seat_t *seat, zcoll_reader_t *record)
@@ -295,12 +365,8 @@ zcoll_status_t zcoll_handle_remove(zcoll_seat_t *seat, zcoll_reader_t *record)
         zcoll_record_free(&answer);
         return zcoll_fail(ZCOLL_EINVAL, "the world cannot be removed");
     }
-    if (entry) {
-        entry->marks[seat->rank] |= ZCOLL_HAS_REMOVED;
-        if (is_member(entry, seat->rank))
-            tell_holders(seat->formation, entry, 0, 0, removal_record(entry, seat->rank));
-        free_if_over(seat->formation, entry);
-    }
+    if (entry)
+        zcoll_entry_remove(seat, entry);
     zcoll_reply(seat->formation->registry, seat->client, &answer);
     return ZCOLL_OK;
 }

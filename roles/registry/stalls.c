@@ -89,22 +89,32 @@ zcoll_status_t zcoll_handle_resumed(zcoll_seat_t *seat, zcoll_reader_t *record)
     return ZCOLL_OK;
 }
 
-typedef struct {
-    char text[ZCOLL_MAX_TEXT / 2];
-    int count;
-} culprits_t;
-
-static void accuse(culprits_t *culprits, const zcoll_seat_t *seat, const char *if_present)
+void zcoll_accuse(zcoll_culprits_t *culprits, zcoll_rank_name_t name, const char *how)
 {
-    const char *how = seat->client ? if_present : seat->how ? seat->how : "has not joined";
     if (++culprits->count <= NAMED_RANKS)
         zcoll_append(culprits->text, sizeof culprits->text, "%s%s%s%s",
-                     culprits->count == 1 ? "it waits for " : "; and for ",
-                     zcoll_seat_name(seat).text, *how ? ", which " : "", how);
+                     culprits->count == 1 ? "it waits for " : "; and for ", name.text,
+                     *how ? ", which " : "", how);
+}
+
+const char *zcoll_culprits_finish(zcoll_culprits_t *culprits)
+{
+    if (culprits->count > NAMED_RANKS)
+        zcoll_append(culprits->text, sizeof culprits->text, "; and for %d more",
+                     culprits->count - NAMED_RANKS);
+    return culprits->text;
+}
+
+static void accuse(zcoll_culprits_t *culprits, const zcoll_seat_t *seat, const char *if_present)
+{
+    zcoll_accuse(culprits, zcoll_seat_name(seat),
+                 seat->client ? if_present
+                 : seat->how  ? seat->how
+                              : "has not joined");
 }
 
 /* The ranks that are waited for, and are not themselves waiting in this call. */
-static void accuse_awaited(culprits_t *culprits, const zcoll_formation_t *formation,
+static void accuse_awaited(zcoll_culprits_t *culprits, const zcoll_formation_t *formation,
                            const zcoll_stall_t *stall)
 {
     bool *awaited = calloc((size_t)formation->size, sizeof *awaited);
@@ -127,7 +137,7 @@ zcoll_status_t zcoll_handle_blame(zcoll_seat_t *seat, zcoll_reader_t *record)
     if (!entry)
         return ZCOLL_OK;
 
-    culprits_t culprits = {"", 0};
+    zcoll_culprits_t culprits = {"", 0};
     for (int rank = 0; rank < formation->size && !formation->formed; rank++)
         if (!formation->seats[rank].client && !formation->seats[rank].how)
             accuse(&culprits, &formation->seats[rank], "");
@@ -137,15 +147,12 @@ zcoll_status_t zcoll_handle_blame(zcoll_seat_t *seat, zcoll_reader_t *record)
     const bool formed = culprits.count == 0;
     if (formed && stall)
         accuse_awaited(&culprits, formation, stall);
-    if (culprits.count > NAMED_RANKS)
-        zcoll_append(culprits.text, sizeof culprits.text, "; and for %d more",
-                     culprits.count - NAMED_RANKS);
 
     zcoll_record_t verdict = zcoll_record_new("verdict");
     zcoll_record_add_number(&verdict, "channel", entry->channel);
     zcoll_record_add_number(&verdict, "ticket", ticket);
     zcoll_record_add_flag(&verdict, "formed", formed);
-    zcoll_record_add_text(&verdict, "text", culprits.text);
+    zcoll_record_add_text(&verdict, "text", zcoll_culprits_finish(&culprits));
     zcoll_reply(formation->registry, seat->client, &verdict);
     return ZCOLL_OK;
 }

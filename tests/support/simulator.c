@@ -107,6 +107,12 @@ static void send_to_members(void *context, void *const *clients, int count,
         post(&((member_t *)clients[i])->from_broker, zcoll_record_copy(record));
 }
 
+static zcoll_fate_t know_no_fate(void *context, const zcoll_member_t *member)
+{
+    (void)context, (void)member;
+    return ZCOLL_FATE_UNKNOWN;
+}
+
 /* ---- Set-up ---- */
 
 static void add_member(simulator_t *self, int rank)
@@ -150,7 +156,8 @@ simulator_t *simulator_new(const simulation_t *simulation)
     assert_non_null(self->ranks = calloc(size, sizeof(int)));
     assert_non_null(self->roster =
                         calloc(1, sizeof(zcoll_roster_t) + size * sizeof(zcoll_member_t)));
-    self->registry = zcoll_registry_new(&(zcoll_registry_host_t){self, send_to_members, false});
+    self->registry = zcoll_registry_new(
+        &(zcoll_registry_host_t){self, send_to_members, false, know_no_fate, NULL});
     for (int rank = 0; rank < simulation->size; rank++)
         self->ranks[rank] = rank;
     for (int rank = 0; rank < simulation->size; rank++)
