@@ -101,7 +101,7 @@ static void joins_all_local_brokers_in_one_json_record(void **state)
     assert_string_not_equal(first, second);
     assert_int_equal(json_array_size(members), 4);
     json_decref(status);
-    assert_null(strstr(network->shell->out.text, getenv("ZCOLL_TOKEN")));
+    assert_null(strstr(network->shell->out.text, "token of the tests"));
 
     watch_until(network->shell, "--json", "}\n{\"brokers\":[");
 

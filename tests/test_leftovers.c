@@ -23,7 +23,7 @@ static int run_busy_rank(void)
                            ZCOLL_SUM, NULL) == ZCOLL_OK) {
         if (++calls == 1)
             dprintf(1, "formed\n");
-        if (calls == 3 && quitter && strcmp(quitter, getenv("ZCOLL_RANK")) == 0)
+        if (calls == 3 && quitter && strtol(quitter, NULL, 10) == zcoll_rank(zcoll_world(device)))
             return 7;
     }
     fprintf(stderr, "%s\n", zcoll_last_error());
