@@ -13,7 +13,8 @@ json_t *inquire_job(const zcoll_broker_t *broker)
                             "default", PATIENCE) != ZCOLL_OK)
         return NULL;
     json_t *status = json_loads(text, 0, NULL);
-    json_t *job = json_incref(json_array_get(json_object_get(status, "jobs"), 0));
+    json_t *job = json_array_get(json_object_get(status, "jobs"), 0);
+    job = json_incref(job ? job : json_array_get(json_object_get(status, "ended"), 0));
     json_decref(status);
     free(text);
     return job;

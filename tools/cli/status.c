@@ -95,6 +95,7 @@ static void print_answer(const json_t *answer, const query_t *query)
 {
     json_t *names = json_object(), *item;
     note_jobs(names, answer, "jobs");
+    note_jobs(names, answer, "ended");
     note_jobs(names, answer, "tasks");
     note_jobs(names, answer, "metrics");
     const json_int_t pid = number_in(answer, "pid");
