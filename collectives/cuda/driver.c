@@ -90,7 +90,7 @@ const char *zcoll_cu_error_name(cu_result_t result)
 }
 
 /* A driver that nobody has initialised, as in a forked child, answers with an error. */
-bool zcoll_is_on_gpu(const void *pointer)
+bool zcoll_cuda_owns(const void *pointer)
 {
     unsigned attributes[] = {ZCOLL_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                              ZCOLL_CU_POINTER_ATTRIBUTE_IS_MANAGED};
@@ -99,6 +99,12 @@ bool zcoll_is_on_gpu(const void *pointer)
            zcoll_cu.cuPointerGetAttributes(2, attributes, (void *[]){&type, &managed},
                                            zcoll_cu_address(pointer)) == 0 &&
            (type == ZCOLL_CU_MEMORYTYPE_DEVICE || managed);
+}
+
+bool zcoll_on_gpu(const void *pointer)
+{
+    zcoll_cuda_notice();
+    return zcoll_device_memory == &zcoll_cuda_memory && zcoll_cuda_owns(pointer);
 }
 
 bool zcoll_find_allocation(const void *pointer, zcoll_allocation_t *allocation)
@@ -114,7 +120,7 @@ bool zcoll_find_allocation(const void *pointer, zcoll_allocation_t *allocation)
     void *values[] = {&allocation->context,    &allocation->ordinal, &allocation->managed,
                       &allocation->exportable, &allocation->id,      &allocation->base,
                       &allocation->size};
-    return zcoll_is_on_gpu(pointer) &&
+    return zcoll_cuda_owns(pointer) &&
            zcoll_cu.cuPointerGetAttributes(ZCOLL_COUNT(attributes), attributes, values,
                                            zcoll_cu_address(pointer)) == 0;
 }

@@ -29,7 +29,7 @@ typedef struct {
     size_t size;
 } zcoll_allocation_t;
 
-bool zcoll_is_on_gpu(const void *pointer);
+bool zcoll_cuda_owns(const void *pointer);
 
 /* False unless it is on a GPU. */
 bool zcoll_find_allocation(const void *pointer, zcoll_allocation_t *allocation);

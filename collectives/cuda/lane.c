@@ -155,7 +155,7 @@ static void *pin(zcoll_lane_t *base, size_t size)
                : lane->resources->pinned;
 }
 
-const zcoll_memory_t zcoll_cuda_memory = {.owns = zcoll_is_on_gpu,
+const zcoll_memory_t zcoll_cuda_memory = {.owns = zcoll_cuda_owns,
                                           .open = open_lane,
                                           .close = close_lane,
                                           .mark = mark,

@@ -1,4 +1,4 @@
-/* Buffers that the ranks of a host read where they lie. Part of <zcoll.h>; include that. */
+/* Kinds of memory besides the ordinary one. Part of <zcoll.h>; include that. */
 #ifndef ZCOLL_MEMORY_H
 #define ZCOLL_MEMORY_H
 
@@ -18,6 +18,9 @@ ZCOLL_API zcoll_status_t zcoll_alloc(void **buffer, size_t size);
 
 /* Accepts NULL. ZCOLL_EINVAL for what zcoll_alloc() did not give, or what is free already. */
 ZCOLL_API zcoll_status_t zcoll_free(void *buffer);
+
+/* Whether calls take this address for CUDA device or managed memory. */
+ZCOLL_API bool zcoll_on_gpu(const void *pointer);
 
 #ifdef __cplusplus
 }

@@ -9,10 +9,22 @@ static const char *describe(const item_t *item)
     return item->parts == 2 ? "complex numbers" : zcoll_type_name(item->type);
 }
 
+static bool follow_stream(call_t *call, const view_t *view)
+{
+    if (call->on_gpu && call->options.stream != view->stream)
+        return refuse("%s: the arrays are on different CUDA streams",
+                      call->collective->signature.name);
+    call->on_gpu = true;
+    call->options.stream = view->stream;
+    return true;
+}
+
 const view_t *call_open(call_t *call, PyObject *array, bool written)
 {
     view_t *view = memset(&call->views[call->view_count++], 0, sizeof *view);
     if (!view_open(view, array, written))
+        return NULL;
+    if (view->on_gpu && !follow_stream(call, view))
         return NULL;
     if (call->view_count == 1)
         call->item = view->item;

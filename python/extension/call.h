@@ -26,6 +26,7 @@ struct call {
     void *recv;
     size_t count;
     item_t item;
+    bool on_gpu;
     zcoll_op_t op;
     int peer, size;
     uint64_t tag;

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 enum { DL_MAJOR = 1 };
-enum { DL_CPU = 1, DL_CUDA_HOST = 3 };
+enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
 enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
 enum { DL_READ_ONLY = 1, DL_COPIED = 2 };
 
@@ -35,11 +35,13 @@ typedef struct dl_versioned {
     dl_tensor_t tensor;
 } dl_versioned_t;
 
-/* The start of what a type's __dlpack_c_exchange_api__ points to. */
+/* What a type's __dlpack_c_exchange_api__ points to. */
 typedef struct {
     uint32_t major, minor;
     void *older_api, *allocator;
     int (*export_tensor)(void *object, dl_versioned_t **tensor);
+    void *import_tensor, *lend_tensor;
+    int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
 } dl_exchange_t;
 
 #endif

@@ -1,16 +1,19 @@
 #include "views.h"
 
-static PyObject *exchange_name, *is_neg_name;
+#include "cuda_arrays.h"
+
+static PyObject *dlpack_name, *exchange_name, *is_neg_name;
 
 bool views_init(void)
 {
-    return (exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__")) &&
+    return (dlpack_name = PyUnicode_InternFromString("__dlpack__")) &&
+           (exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__")) &&
            (is_neg_name = PyUnicode_InternFromString("is_neg"));
 }
 
 /* ---- Items ---- */
 
-static item_t item_of(int dl_code, int64_t size)
+item_t item_of(int dl_code, int64_t size)
 {
     static const struct {
         int code, size;
@@ -69,7 +72,7 @@ static bool keep_layout(view_t *view)
     return true;
 }
 
-static bool lay_out(view_t *view, bool read_only)
+bool view_lay_out(view_t *view, bool read_only)
 {
     if (view->item_size == 0)
         return refuse("the array's elements have no bytes");
@@ -84,8 +87,13 @@ static bool lay_out(view_t *view, bool read_only)
         }
     }
     view->count = (size_t)items * view->item.parts;
+    if (view->on_gpu && view->count && !zcoll_on_gpu(view->data))
+        return refuse("the array says that it is on a GPU, but this process's CUDA driver does "
+                      "not know its address");
     if (flat || view->count == 0)
         return true;
+    if (view->on_gpu)
+        return refuse("an array on a GPU must be contiguous, in row-major order");
     if (view->written && repeats)
         return refuse("the output has several elements in one place; it was broadcast or expanded");
     view->strided = view->data;
@@ -172,24 +180,44 @@ static bool open_buffer(view_t *view, PyObject *object)
     view->shape = (const int64_t *)buffer->shape;
     view->strides = (const int64_t *)buffer->strides;
     view->stride_unit = 1;
-    return lay_out(view, buffer->readonly);
+    return view_lay_out(view, buffer->readonly);
 }
 
 /* ---- DLPack ---- */
 
-static bool take_capsule(view_t *view, PyObject *object)
+static const dl_tensor_t *tensor_of(const view_t *view)
 {
-    PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
-    if (!method) {
-        PyErr_Format(PyExc_TypeError, "expected an array (a buffer or DLPack object), not %R",
-                     (PyObject *)Py_TYPE(object));
+    return view->versioned ? &view->versioned->tensor : &view->legacy->tensor;
+}
+
+static bool is_on_gpu(const view_t *view)
+{
+    return (!view->versioned || view->versioned->major == DL_MAJOR) &&
+           (tensor_of(view)->device_type == DL_CUDA ||
+            tensor_of(view)->device_type == DL_CUDA_MANAGED);
+}
+
+static void put_back(view_t *view)
+{
+    view_close(view);
+    view->versioned = NULL;
+    view->legacy = NULL;
+}
+
+/* Given a stream, the producer makes that wait for its own. 1 is CUDA's legacy default stream. */
+static bool ask_for_capsule(view_t *view, PyObject *object, bool with_stream)
+{
+    PyObject *method = PyObject_GetAttr(object, dlpack_name);
+    if (!method)
         return false;
-    }
-    PyObject *none = PyTuple_New(0), *keywords = Py_BuildValue("{s(ii)}", "max_version", 1, 0);
+    PyObject *none = PyTuple_New(0);
+    PyObject *keywords = with_stream ? Py_BuildValue("{s(ii)si}", "max_version", 1, 0, "stream", 1)
+                                     : Py_BuildValue("{s(ii)}", "max_version", 1, 0);
     PyObject *capsule = none && keywords ? PyObject_Call(method, none, keywords) : NULL;
-    if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) {
+    if (!capsule && keywords && PyErr_ExceptionMatches(PyExc_TypeError)) {
         PyErr_Clear(); /* the standard's way to meet a producer from before version 1 */
-        capsule = PyObject_CallNoArgs(method);
+        if (PyDict_DelItemString(keywords, "max_version") == 0)
+            capsule = PyObject_Call(method, none, keywords);
     }
     if (capsule && PyCapsule_IsValid(capsule, "dltensor_versioned")) {
         view->versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
@@ -202,6 +230,17 @@ static bool take_capsule(view_t *view, PyObject *object)
     Py_XDECREF(none);
     Py_DECREF(method);
     return view->versioned || view->legacy;
+}
+
+/* An array in CPU memory would refuse a stream. */
+static bool take_capsule(view_t *view, PyObject *object)
+{
+    if (!ask_for_capsule(view, object, false))
+        return false;
+    if (!is_on_gpu(view))
+        return true;
+    put_back(view);
+    return ask_for_capsule(view, object, true);
 }
 
 /* A table of C functions, where the type has one, saves the microseconds of __dlpack__(). */
@@ -217,11 +256,12 @@ static bool take_tensor(view_t *view, PyObject *object)
     }
     if (api->export_tensor(object, &view->versioned) != 0)
         return false;
-    if (view->versioned->tensor.code != DL_COMPLEX)
-        return true;
+    const dl_tensor_t *tensor = tensor_of(view);
+    if (tensor->code != DL_COMPLEX)
+        return !is_on_gpu(view) ||
+               api->current_stream(tensor->device_type, tensor->device_id, &view->stream) == 0;
     /* Only __dlpack__() notices that torch has conjugated a tensor lazily. */
-    view_close(view);
-    view->versioned = NULL;
+    put_back(view);
     return take_capsule(view, object);
 }
 
@@ -243,9 +283,10 @@ static bool open_tensor(view_t *view, PyObject *object)
         return false;
     if (view->versioned && view->versioned->major != DL_MAJOR)
         return refuse("the array speaks DLPack %u, not 1", view->versioned->major);
-    const dl_tensor_t *tensor = view->versioned ? &view->versioned->tensor : &view->legacy->tensor;
-    if (tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST)
-        return refuse("the array is not in CPU memory");
+    const dl_tensor_t *tensor = tensor_of(view);
+    view->on_gpu = is_on_gpu(view);
+    if (!view->on_gpu && tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST)
+        return refuse("the array is in neither CPU nor CUDA memory");
     if (tensor->bits * tensor->lanes % 8 != 0)
         return refuse("the array's elements are not whole bytes");
     view->data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
@@ -254,7 +295,8 @@ static bool open_tensor(view_t *view, PyObject *object)
     view->ndim = tensor->ndim;
     view->shape = tensor->shape;
     view->strides = tensor->strides;
-    if (!lay_out(view, view->versioned && (view->versioned->flags & (DL_READ_ONLY | DL_COPIED))))
+    if (!view_lay_out(view,
+                      view->versioned && (view->versioned->flags & (DL_READ_ONLY | DL_COPIED))))
         return false;
     return tensor->data || view->count == 0 || refuse("the array has no memory of its own");
 }
@@ -262,7 +304,15 @@ static bool open_tensor(view_t *view, PyObject *object)
 bool view_open(view_t *view, PyObject *object, bool written)
 {
     view->written = written;
-    return PyObject_CheckBuffer(object) ? open_buffer(view, object) : open_tensor(view, object);
+    if (PyObject_CheckBuffer(object)) {
+        const bool opened = open_buffer(view, object);
+        /* Some types have the protocol, but only for those of their arrays that are on the CPU. */
+        if (opened || view->buffer.obj || !cuda_array_excuses_error(object))
+            return opened;
+    }
+    if (PyObject_HasAttr(object, dlpack_name))
+        return open_tensor(view, object);
+    return cuda_array_open(view, object);
 }
 
 void view_close(view_t *view)
@@ -270,6 +320,7 @@ void view_close(view_t *view)
     if (view->strided)
         free(view->data);
     free(view->kept_layout);
+    Py_XDECREF(view->owner);
     if (view->buffer.obj)
         PyBuffer_Release(&view->buffer);
     if (view->versioned && view->versioned->release)

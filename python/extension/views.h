@@ -1,4 +1,5 @@
-/* The memory of a buffer or DLPack object, as the library needs it: flat, in row-major order. */
+/* The memory of a buffer, DLPack object or CUDA array, as the library needs it: flat, in row-major
+ * order. */
 #ifndef ZCOLL_PYTHON_VIEWS_H
 #define ZCOLL_PYTHON_VIEWS_H
 
@@ -19,6 +20,8 @@ typedef struct {
     size_t count; /* in elements of item.type */
     item_t item;
     bool written;
+    bool on_gpu;
+    void *stream; /* there, whose earlier work makes the data */
 
     char *strided; /* the object's own memory, if `data` is a packed copy */
     int ndim;
@@ -29,9 +32,14 @@ typedef struct {
     Py_buffer buffer;
     dl_versioned_t *versioned;
     dl_legacy_t *legacy;
+    PyObject *owner; /* of a CUDA array */
 } view_t;
 
 bool views_init(void);
+
+/* For the readers of each protocol. A code is DLPack's, or -1. */
+item_t item_of(int dl_code, int64_t size);
+bool view_lay_out(view_t *view, bool read_only);
 
 /* Open a zeroed view, which must be closed even if this fails. */
 bool view_open(view_t *view, PyObject *object, bool written);

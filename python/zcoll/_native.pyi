@@ -23,7 +23,11 @@ VERSION: str
 class _DLPack(Protocol):
     def __dlpack__(self) -> Any: ...
 
-Array: TypeAlias = Buffer | _DLPack
+class _CudaArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+Array: TypeAlias = Buffer | _DLPack | _CudaArray
 Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "and", "or", "xor"]
 _Arrays: TypeAlias = Array | Sequence[Array]
 _Counts: TypeAlias = Iterable[int] | None

@@ -11,7 +11,7 @@ __all__ = ["Backend", "empty", "register"]
 def register() -> None:
     """Make the name "zcoll" known to torch.distributed, which calls this as an entry point."""
     torch.distributed.Backend.register_backend(
-        "zcoll", Backend, extended_api=True, devices="cpu"
+        "zcoll", Backend, extended_api=True, devices=["cpu", "cuda"]
     )
 
 

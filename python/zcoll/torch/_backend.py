@@ -44,7 +44,7 @@ def _only(tensors: list[Tensor]) -> Tensor:
 
 
 class Backend(Group):
-    """A torch.distributed backend for CPU tensors."""
+    """A torch.distributed backend for CPU and CUDA tensors."""
 
     def _settings(self, options: Any) -> dict[str, Any]:
         return {"timeout": self._seconds(options), "async_op": options.asyncOp}
@@ -69,7 +69,10 @@ class Backend(Group):
             self._set.allgather_discover(
                 part, timeout=self._seconds(options), async_op=True
             )
-            for part in (entries.indices().t(), entries.values())
+            for part in (
+                entries.indices().t().contiguous(),
+                entries.values().contiguous(),
+            )
         )
 
         def add_up() -> None:

@@ -30,6 +30,16 @@ def room_for(tensors: Sequence[Tensor]) -> Tensor:
     return tensors[0].new_empty(sum(lengths(tensors)))
 
 
+def gpus_of(tensors: Sequence[Tensor]) -> set[torch.device]:
+    return {tensor.device for tensor in tensors if tensor.is_cuda}
+
+
+def _complete_copies(tensors: Sequence[Tensor]) -> None:
+    """The thread that waits for a call may be on another stream than the one that finishes it."""
+    for gpu in gpus_of(tensors):
+        torch.cuda.current_stream(gpu).synchronize()
+
+
 def spread(blocks: Tensor, tensors: Sequence[Tensor]) -> None:
     # This mode may write to any tensor, whichever mode it was made in.
     with torch.inference_mode():
@@ -37,6 +47,7 @@ def spread(blocks: Tensor, tensors: Sequence[Tensor]) -> None:
             blocks.split_with_sizes(lengths(tensors)), tensors, strict=True
         ):
             tensor.copy_(block.view(tensor.shape))
+    _complete_copies(tensors)
 
 
 def sum_sparse(
@@ -55,4 +66,5 @@ def sum_sparse(
         check_invariants=True,
     )
     with torch.no_grad():
-        tensor.copy_(total.coalesce())
+        tensor.copy_(total.coalesce().to(tensor.device))
+    _complete_copies([tensor])

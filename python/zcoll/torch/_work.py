@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.futures import Future
 
 import zcoll
+from zcoll.torch._packing import gpus_of
 
 Task = Callable[[], None]
 
@@ -129,7 +130,8 @@ class Work(torch.distributed.Work):
             if self._future is None:
                 # The wait is a callback, because only one that raises fails a future properly:
                 # set_exception() crashes DDP.
-                turn: Future[None] = Future()
+                # One that knows its GPUs also orders the streams of later callbacks.
+                turn: Future[None] = Future(devices=[*gpus_of(self._outputs)])
                 self._future = turn.then(lambda _: self.result())
                 self._schedule(lambda: turn.set_result(None))
             return self._future
