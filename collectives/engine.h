@@ -69,6 +69,9 @@ bool zcoll_engine_flushed(const zcoll_engine_t *engine);
 /* Whether this rank shares cores with others, and so should yield where it would spin. */
 bool zcoll_engine_crowded(const zcoll_engine_t *engine);
 
+/* Whether it also has a quota of CPU time, which even yielding uses up. */
+bool zcoll_engine_rationed(const zcoll_engine_t *engine);
+
 /* A bounded amount of work on every call. Returns whether anything moved. */
 bool zcoll_engine_progress(zcoll_engine_t *engine);
 

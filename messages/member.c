@@ -35,6 +35,10 @@ void zcoll_member_write(zcoll_record_t *record, const zcoll_member_t *member)
     write_text(record, "tcp", member->tcp);
     write_text(record, "zmq", member->zmq);
     write_number(record, "cache", (uint64_t)member->cache_kib);
+    write_number(record, "llc", (uint64_t)member->shared_cache_kib);
+    write_number(record, "llc_cores", (uint64_t)member->shared_cache_cores);
+    write_number(record, "quota", (uint64_t)member->quota_millicores);
+    write_number(record, "cgroup", member->quota_cgroup);
     if (member->basic)
         zcoll_record_add_flag(record, "basic", true);
     if (member->crowded)
@@ -53,6 +57,10 @@ void zcoll_member_read(zcoll_reader_t *reader, zcoll_member_t *member)
         .process = zcoll_read_optional(reader, "process", UINT64_MAX),
         .node = zcoll_read_optional(reader, "node", UINT64_MAX),
         .cache_kib = (int)zcoll_read_optional(reader, "cache", INT_MAX),
+        .shared_cache_kib = (int)zcoll_read_optional(reader, "llc", INT_MAX),
+        .shared_cache_cores = (int)zcoll_read_optional(reader, "llc_cores", INT_MAX),
+        .quota_millicores = (int)zcoll_read_optional(reader, "quota", INT_MAX),
+        .quota_cgroup = zcoll_read_optional(reader, "cgroup", UINT64_MAX),
         .id = zcoll_read_optional(reader, "id", UINT64_MAX),
         .pid_space = zcoll_read_optional(reader, "pids", UINT64_MAX),
         .timeout_ms = (int)zcoll_read_optional(reader, "timeout_ms", INT_MAX),

@@ -24,8 +24,12 @@ typedef struct {
     char shm[33], tcp[64], zmq[64];
 
     bool basic;    /* a script, which knows the plain ring and tree alone */
-    bool crowded;  /* its machine has more ranks than cores for them; the broker decides */
+    bool crowded;  /* more ranks share its cores or its quota than fit; the broker decides */
     int cache_kib; /* of a core's own cache; 0 if unknown */
+    int shared_cache_kib, shared_cache_cores; /* the last level, and its sharers; 0 if unknown */
+
+    int quota_millicores; /* of CPU time, for all with its `quota_cgroup`; 0: no limit */
+    uint64_t quota_cgroup;
 } zcoll_member_t;
 
 static inline double zcoll_timeout_of(const zcoll_member_t *member)

@@ -7,6 +7,7 @@
 
 /* All in seconds. Sleeping and waking costs tens of microseconds, so a short wait spins. */
 static const double SPIN = 400e-6, YIELD_AFTER = 10e-6;
+static const double RATIONED_SPIN = 30e-6; /* a quota that runs out stops all who share it */
 static const double ACTOR_SPIN = 30e-6; /* the actor shares its core with the caller's own work */
 static const double TICK_EVERY = 2e-3;  /* while calls keep moving */
 static const double PATROL_EVERY = 1e-3, DELIVERY_PATIENCE = 10e-3;
@@ -327,7 +328,8 @@ static bool prepare_to_sleep(zcoll_driver_t *driver, zcoll_pollset_t *set)
 static void steer(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, double until)
 {
     zcoll_pollset_t *set = &driver->pollset;
-    if (!run_a_while(driver, outcome, SPIN)) {
+    if (!run_a_while(driver, outcome,
+                     zcoll_engine_rationed(driver->engine) ? RATIONED_SPIN : SPIN)) {
         if (!is_done(outcome))
             zcoll_engine_tick(driver->engine, zcoll_now());
         return;

@@ -1,5 +1,6 @@
 #include "actors/device/identity.h"
 
+#include "actors/device/hardware.h"
 #include "support/basics.h"
 #include "support/processes.h"
 
@@ -7,6 +8,35 @@
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* Not the core that it happens to run on: where cores differ, a rerun must choose the same. */
+static int first_allowed_core(void)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0)
+        for (int core = 0; core < CPU_SETSIZE; core++)
+            if (CPU_ISSET((size_t)core, &cores))
+                return core;
+    return 0;
+}
+
+static int kib_or_sysconf(int kib, int name)
+{
+    return kib ? kib : (int)(MAX(sysconf(name), 0) / 1024);
+}
+
+/* sysconf() gives 0 on arm64, and some sandboxes have no /sys. */
+static void identify_hardware(zcoll_member_t *member)
+{
+    const zcoll_caches_t caches = zcoll_read_caches("", first_allowed_core());
+    member->cache_kib = kib_or_sysconf(caches.own_kib, _SC_LEVEL2_CACHE_SIZE);
+    member->shared_cache_kib = kib_or_sysconf(caches.shared_kib, _SC_LEVEL3_CACHE_SIZE);
+    member->shared_cache_cores = caches.shared_cores;
+
+    const zcoll_quota_t quota = zcoll_read_quota("");
+    member->quota_millicores = quota.millicores;
+    member->quota_cgroup = quota.cgroup;
+}
 
 void zcoll_identify(zcoll_member_t *member)
 {
@@ -23,7 +53,7 @@ void zcoll_identify(zcoll_member_t *member)
     /* Pids repeat between containers; the place where this program was loaded hardly does. */
     const uint64_t process[] = {(uint64_t)member->pid, getauxval(AT_RANDOM)};
     member->process = zcoll_hash(process, sizeof process, member->node);
-    member->cache_kib = (int)(MAX(sysconf(_SC_LEVEL2_CACHE_SIZE), 0) / 1024);
+    identify_hardware(member);
 }
 
 void zcoll_identify_cores(zcoll_record_t *join)

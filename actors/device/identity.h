@@ -3,7 +3,7 @@
 
 #include "messages/member.h"
 
-/* Fill in the host, pid, process, node and cache. */
+/* Fill in the host, pid, process, node, caches and quota. */
 void zcoll_identify(zcoll_member_t *member);
 
 /* Add the machine and the cores that this thread may use, from which the broker tells crowding. */

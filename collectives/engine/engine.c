@@ -62,6 +62,12 @@ bool zcoll_engine_crowded(const zcoll_engine_t *engine)
     return !engine->roster || engine->roster->members[engine->rank].crowded;
 }
 
+bool zcoll_engine_rationed(const zcoll_engine_t *engine)
+{
+    return engine->roster && zcoll_engine_crowded(engine) &&
+           engine->roster->members[engine->rank].quota_millicores > 0;
+}
+
 bool zcoll_engine_progress(zcoll_engine_t *engine)
 {
     engine->moved = false;

@@ -1,12 +1,58 @@
 /* Which ranks must share cores. One rank cannot tell: bound to a single core, it may have that core
- * to itself or not. */
+ * to itself or not. The same holds for a cgroup's quota of CPU time. */
 #include "roles/registry/state.h"
+
+#include <limits.h>
+
+static int compare_numbers(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
 
 static int compare_machines(const void *left, const void *right)
 {
-    const uint64_t a = (*(zcoll_attendee_t *const *)left)->machine;
-    const uint64_t b = (*(zcoll_attendee_t *const *)right)->machine;
-    return (a > b) - (a < b);
+    const zcoll_attendee_t *a = *(void *const *)left, *b = *(void *const *)right;
+    return compare_numbers(a->machine, b->machine);
+}
+
+static int compare_cgroups(const void *left, const void *right)
+{
+    const zcoll_attendee_t *a = *(void *const *)left, *b = *(void *const *)right;
+    const int order = compare_machines(left, right);
+    return order ? order : compare_numbers(a->member.quota_cgroup, b->member.quota_cgroup);
+}
+
+/* The ranks that fit in what these share; INT_MAX if nothing is known of it. */
+static int room_on_cores(void *const *sharers, int count)
+{
+    const zcoll_attendee_t *first = sharers[0];
+    int cores = 0;
+    for (size_t i = 0; i < sizeof first->cores; i++) {
+        unsigned any = 0;
+        for (int sharer = 0; sharer < count; sharer++)
+            any |= ((const zcoll_attendee_t *)sharers[sharer])->cores[i];
+        cores += __builtin_popcount(any);
+    }
+    return cores ? cores : INT_MAX;
+}
+
+static int room_in_quota(void *const *sharers, int count)
+{
+    (void)count;
+    const int millicores = ((const zcoll_attendee_t *)sharers[0])->member.quota_millicores;
+    return millicores ? millicores / 1000 : INT_MAX;
+}
+
+static void mark_crowds(void **sorted, int count, int (*compare)(const void *, const void *),
+                        int (*room)(void *const *, int))
+{
+    for (int first = 0, end = 0; first < count; first = end) {
+        while (end < count && compare(sorted + first, sorted + end) == 0)
+            end++;
+        const bool crowded = end - first > room(sorted + first, end - first);
+        for (int i = first; crowded && i < end; i++)
+            ((zcoll_attendee_t *)sorted[i])->member.crowded = true;
+    }
 }
 
 void zcoll_find_crowding(zcoll_run_t *run)
@@ -14,19 +60,11 @@ void zcoll_find_crowding(zcoll_run_t *run)
     void **chosen = run->registry->recipients;
     int count = 0;
     for (zcoll_attendee_t *attendee = run->attendees; attendee; attendee = attendee->hh.next)
-        if (attendee->chosen)
+        if (attendee->chosen) {
+            attendee->member.crowded = false;
             chosen[count++] = attendee;
-    qsort(chosen, (size_t)count, sizeof *chosen, compare_machines);
-    for (int first = 0, end; first < count; first = end) {
-        uint8_t cores[sizeof run->attendees->cores] = {0};
-        int core_count = 0;
-        for (end = first; end < count && !compare_machines(chosen + first, chosen + end); end++)
-            for (size_t i = 0; i < sizeof cores; i++)
-                cores[i] |= ((zcoll_attendee_t *)chosen[end])->cores[i];
-        for (size_t i = 0; i < sizeof cores; i++)
-            core_count += __builtin_popcount(cores[i]);
-        for (int i = first; i < end; i++)
-            ((zcoll_attendee_t *)chosen[i])->member.crowded =
-                core_count > 0 && end - first > core_count;
-    }
+        }
+    qsort(chosen, (size_t)count, sizeof *chosen, compare_cgroups);
+    mark_crowds(chosen, count, compare_machines, room_on_cores);
+    mark_crowds(chosen, count, compare_cgroups, room_in_quota);
 }
