@@ -123,8 +123,9 @@ static void free_sets(const zcoll_config_t *config)
     free((zcoll_set_spec_t *)config->sets);
 }
 
-static bool start(device_t *device, zcoll_config_t *config)
+static bool start(void *context, zcoll_config_t *config)
 {
+    device_t *device = context;
     config->interrupted = device_interrupted;
     config->context = device;
     device->initial_count = config->set_count + 1;
@@ -135,6 +136,12 @@ static bool start(device_t *device, zcoll_config_t *config)
 }
 
 bool device_configure(device_t *device, PyObject *args, PyObject *keywords)
+{
+    return with_config(args, keywords, start, device);
+}
+
+bool with_config(PyObject *args, PyObject *keywords,
+                 bool (*use)(void *context, zcoll_config_t *config), void *context)
 {
     static char *names[] = {"rank",     "size",      "broker",   "embed_broker",
                             "job",      "token",     "role",     "link",
@@ -155,7 +162,7 @@ bool device_configure(device_t *device, PyObject *args, PyObject *keywords)
     const bool started = read_environment(&given, &config, &texts) && read_links(&given, config) &&
                          read_job(&given, config, texts.token) && read_sets(given.sets, config) &&
                          read_elasticity(&given, config) &&
-                         read_trace(given.trace, config, &texts.trace) && start(device, config);
+                         read_trace(given.trace, config, &texts.trace) && use(context, config);
     if (config)
         free_sets(config);
     free(texts.broker);

@@ -4,6 +4,8 @@
 #include "arguments.h"
 #include "views.h"
 
+#include <unistd.h>
+
 PyTypeObject *set_type, *request_type;
 static PyObject *error_classes;
 
@@ -19,6 +21,17 @@ bool check(zcoll_status_t status)
     if (status != ZCOLL_OK)
         PyErr_Format(error_class(status), "%s", zcoll_last_error());
     return status == ZCOLL_OK;
+}
+
+bool signal_handler_raised(void)
+{
+    /* Only the main thread runs handlers, and others must not take the GIL while Python exits. */
+    if (gettid() != getpid())
+        return false;
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    const bool raised = PyErr_Occurred() || PyErr_CheckSignals() != 0;
+    PyGILState_Release(gil);
+    return raised;
 }
 
 void *allocate(size_t count, size_t size)
@@ -48,8 +61,7 @@ static bool load_error_classes(void)
     return error_classes;
 }
 
-/* The module owns the type that is returned. */
-static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec)
+PyTypeObject *add_type(PyObject *module, PyType_Spec *spec)
 {
     PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
     const bool added = type && PyModule_AddType(module, type) == 0;

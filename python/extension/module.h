@@ -26,6 +26,16 @@ bool check(zcoll_status_t status);
 /* Raise zcoll.InvalidError, with the formats of PyErr_Format(). */
 #define refuse(...) (PyErr_Format(error_class(ZCOLL_EINVAL), __VA_ARGS__), false)
 
+/* Run the handlers of pending signals. For a thread that has released the GIL. */
+bool signal_handler_raised(void);
+
+/* The module owns the type that is returned. */
+PyTypeObject *add_type(PyObject *module, PyType_Spec *spec);
+
+/* Call `use` with the config that the keywords of Device() and the environment make. */
+bool with_config(PyObject *args, PyObject *keywords,
+                 bool (*use)(void *context, zcoll_config_t *config), void *context);
+
 void *allocate(size_t count, size_t size);
 void free_object(void *object);
 

@@ -56,6 +56,12 @@ class ResourceError(Error):
     status = "ZCOLL_ESYSTEM"
 
 
+class EpochError(Error):
+    """The parameter servers have gone back to a checkpoint. Call Trainer.resume()."""
+
+    status = "ZCOLL_EEPOCH"
+
+
 IN_STATUS_ORDER = (
     InvalidError,
     TimedOutError,
@@ -65,6 +71,7 @@ IN_STATUS_ORDER = (
     AuthError,
     ProtocolError,
     ResourceError,
+    EpochError,
 )
 
 # Tracebacks then show the names that users import.
