@@ -8,7 +8,7 @@
 
 #include <err.h>
 
-static chaos_plan_t plan = {.peer_timeout = 0.3};
+static chaos_plan_t plan = {.peer_timeout = 0.3, .min_size = 2};
 
 static void chaos(void **state)
 {

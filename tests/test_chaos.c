@@ -6,7 +6,7 @@
 
 static void run_briefly(void **state, zcoll_link_kind_t link, unsigned seed)
 {
-    chaos_run(state, &(chaos_plan_t){link, seed, .faults = 6, .peer_timeout = 0.25});
+    chaos_run(state, &(chaos_plan_t){link, seed, .faults = 6, .peer_timeout = 0.25, .min_size = 3});
 }
 
 static void chaos_on_shm(void **state)

@@ -70,7 +70,7 @@ static bool must_go_on(const chaos_stage_t *stage)
         for (int rank = 0; rank < CHAOS_RANKS; rank++)
             able_members += is_able(stage, &stage->ranks[slot]) &&
                             newest->holders[rank] == stage->ranks[slot].pid;
-    return stage->broker.pid > 0 && !stage->severed && count_able(stage) >= CHAOS_MIN_SIZE &&
+    return stage->broker.pid > 0 && !stage->severed && count_able(stage) >= stage->plan->min_size &&
            2 * able_members > newest->size - 1;
 }
 
@@ -197,7 +197,9 @@ static void play_round(chaos_t *self, int round)
     inflict(self, (fault_t)((plan->seed + (unsigned)round) % KIND_COUNT));
     if (form == 1 && self->faults < plan->faults) {
         reach_regroup(self);
-        inflict(self, (fault_t)draw(self, KIND_COUNT));
+        /* Severed hosts may wear the job down to two, and one of two is no majority. */
+        const fault_t second = (fault_t)draw(self, KIND_COUNT);
+        inflict(self, self->stage.severed && (second == KILL || second == RESTART) ? STOP : second);
     }
     hold(self);
     mend(self);

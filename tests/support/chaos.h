@@ -10,6 +10,10 @@ typedef struct {
     unsigned seed;          /* decides the faults; the machine decides where each lands */
     int faults;
     double peer_timeout;
+
+    /* Of five ranks. With 2, only the rule of the majority stops a second job. With 3, a machine so
+     * busy that healthy ranks are evicted cannot shrink the job until one kill ends it. */
+    int min_size;
 } chaos_plan_t;
 
 /* The body of a network_test(). Returns after a line of totals, or fails the test. */

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-enum { CHAOS_RANKS = 5, CHAOS_MIN_SIZE = 3, CHAOS_MAX_GENERATIONS = 1 << 16 };
+enum { CHAOS_RANKS = 5, CHAOS_MAX_GENERATIONS = 1 << 16 };
 
 typedef struct {
     /* Each plus one, so that 0 is unknown. */

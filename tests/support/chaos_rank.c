@@ -14,6 +14,7 @@ typedef struct {
     chaos_ledger_t *ledger;
     chaos_slot_t *slot;
     zcoll_device_t *device;
+    int min_size;
     uint64_t step, small[SMALL], large[LARGE];
 } trainee_t;
 
@@ -71,7 +72,7 @@ static void sign_in(trainee_t *self, uint64_t first_step)
     const int rank = zcoll_rank(zcoll_world(self->device));
     const int size = zcoll_size(zcoll_world(self->device));
     expect(number >= 0 && number < CHAOS_MAX_GENERATIONS);
-    expect(size >= CHAOS_MIN_SIZE && size <= CHAOS_RANKS && rank >= 0 && rank < size);
+    expect(size >= self->min_size && size <= CHAOS_RANKS && rank >= 0 && rank < size);
     chaos_generation_t *generation = &self->ledger->generations[number];
     agree_on(&generation->size, size, "size", number);
     agree_on(&generation->first_step, (long)first_step, "first step", number);
@@ -160,6 +161,7 @@ void chaos_rank(chaos_ledger_t *ledger, int slot, zcoll_config_t config)
     static trainee_t self;
     self.ledger = config.context = ledger;
     self.slot = &ledger->slots[slot];
+    self.min_size = config.min_size;
     config.interrupted = is_told_to_finish;
     config.log = ignore_warning;
     expect_ok(zcoll_device_new(&self.device, &config));

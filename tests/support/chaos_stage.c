@@ -80,7 +80,7 @@ void stage_start_rank(chaos_stage_t *stage, int slot, int host, bool as_newcomer
                                    .link = stage->plan->link,
                                    .peer_timeout = stage->plan->peer_timeout,
                                    .elastic = true,
-                                   .min_size = CHAOS_MIN_SIZE,
+                                   .min_size = stage->plan->min_size,
                                    .max_size = CHAOS_RANKS};
     memset(&stage->ledger->slots[slot], 0, sizeof(chaos_slot_t));
     *process = (chaos_process_t){fork_on(host), host, process->restarts + 1, false};
