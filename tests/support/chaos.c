@@ -15,6 +15,7 @@ typedef struct {
     chaos_stage_t stage;
     unsigned short random[3];
     int faults, during_regroup;
+    long audited; /* generation */
     long steps_before[CHAOS_RANKS];
 } chaos_t;
 
@@ -60,16 +61,22 @@ static int count_able(const chaos_stage_t *stage)
     return able;
 }
 
+static bool is_member(const chaos_generation_t *generation, pid_t pid)
+{
+    for (int rank = 0; rank < CHAOS_RANKS; rank++)
+        if (generation->holders[rank] == pid)
+            return true;
+    return false;
+}
+
 /* The majority is that of the newest generation, which a busy machine may have made small. */
 static bool must_go_on(const chaos_stage_t *stage)
 {
     const chaos_generation_t *newest =
         &stage->ledger->generations[stage->ledger->newest_generation];
     int able_members = 0;
-    for (int slot = 0; slot < CHAOS_RANKS; slot++)
-        for (int rank = 0; rank < CHAOS_RANKS; rank++)
-            able_members += is_able(stage, &stage->ranks[slot]) &&
-                            newest->holders[rank] == stage->ranks[slot].pid;
+    for (const chaos_process_t *rank = stage->ranks; rank < stage->ranks + CHAOS_RANKS; rank++)
+        able_members += is_able(stage, rank) && is_member(newest, rank->pid);
     return stage->broker.pid > 0 && !stage->severed && count_able(stage) >= stage->plan->min_size &&
            2 * able_members > newest->size - 1;
 }
@@ -99,6 +106,35 @@ static bool some_rank_regroups(const chaos_t *self)
         if (self->stage.ranks[slot].pid > 0 && self->stage.ledger->slots[slot].regrouping)
             return true;
     return false;
+}
+
+/* This can be told only of generations whose members have all signed in. */
+static bool usurps(const chaos_stage_t *stage, const chaos_generation_t *old,
+                   const chaos_generation_t *next)
+{
+    int kept = 0, signed_in[2] = {0};
+    bool absentee_lives = false;
+    for (int i = 0; i < CHAOS_RANKS; i++) {
+        const pid_t pid = stage->ranks[i].pid;
+        absentee_lives |= is_member(old, pid) && !is_member(next, pid);
+        kept += old->holders[i] && is_member(next, old->holders[i]);
+        signed_in[0] += old->holders[i] != 0;
+        signed_in[1] += next->holders[i] != 0;
+    }
+    return signed_in[0] == old->size - 1 && signed_in[1] == next->size - 1 && absentee_lives &&
+           2 * kept <= signed_in[0];
+}
+
+static void audit(chaos_t *self)
+{
+    const chaos_ledger_t *ledger = self->stage.ledger;
+    const char *flaw = chaos_ledger_flaw(ledger);
+    for (; !flaw && self->audited < ledger->newest_generation; self->audited++)
+        if (usurps(&self->stage, &ledger->generations[self->audited],
+                   &ledger->generations[self->audited + 1]))
+            flaw = "a minority formed a generation while the others lived";
+    if (flaw)
+        stage_fail(&self->stage, flaw);
 }
 
 /* ---- Faults ---- */
@@ -204,9 +240,7 @@ static void play_round(chaos_t *self, int round)
     hold(self);
     mend(self);
     await(self, all_able_ranks_train, "the job does not come together again");
-    const char *flaw = chaos_ledger_flaw(self->stage.ledger);
-    if (flaw)
-        stage_fail(&self->stage, flaw);
+    audit(self);
 }
 
 void chaos_run(void **state, const chaos_plan_t *plan)
