@@ -81,6 +81,11 @@ void gpu_choose(int argc, char **argv)
         zcoll_cuda_image = &fatbin_header;
 }
 
+bool gpu_is_real(void)
+{
+    return is_real;
+}
+
 int gpu_count(void)
 {
     return gpus;

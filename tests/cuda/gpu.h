@@ -19,6 +19,7 @@ extern nccl_controls_t *nccl_stand_in;
 
 /* First in main(). Exits with status 77 and a reason if a GPU was asked for and there is none. */
 void gpu_choose(int argc, char **argv);
+bool gpu_is_real(void);
 int gpu_count(void);
 
 /* In a test, which is skipped with a reason unless it holds. */

@@ -20,6 +20,8 @@ add_library(zcoll_cuda_support STATIC tests/cuda/gpu.c)
 target_link_libraries(zcoll_cuda_support PUBLIC zcoll_test_support)
 add_dependencies(zcoll_cuda_support cuda_stand_in nccl_stand_in)
 
+add_dependencies(test_cli_bench_cuda cuda_stand_in nccl_stand_in)
+
 add_custom_target(cuda_programs)
 file(GLOB cuda_sources CONFIGURE_DEPENDS tests/test_cuda*.c tests/bench_cuda*.c)
 foreach(source ${cuda_sources})

@@ -5,11 +5,22 @@
 
 #include "bench_options.h"
 
+/* Values are made and checked on the host, and the calls get twins of those buffers. */
+typedef struct {
+    const char *name;
+    size_t copy_size;
+    double copy_rate; /* bytes a second within the GPU, each counted once; known on rank 0 */
+    void *(*allocate)(size_t size);
+    void (*free)(void *buffer);
+    void (*copy)(void *to, const void *from, size_t size);
+} bench_gpu_t;
+
 typedef struct {
     const char *library; /* name and version */
     int rank, size;
-    const char *link;      /* NULL if it has no such setting */
-    bool reduces_to_front; /* where an in-place reduce-scatter leaves its output */
+    const char *link;       /* NULL if it has no such setting */
+    bool reduces_to_front;  /* where an in-place reduce-scatter leaves its output */
+    const bench_gpu_t *gpu; /* NULL for buffers on the host */
 } backend_t;
 
 /* One call, in zcoll's terms. In place, the smaller buffer is this rank's block of the larger. */

@@ -30,6 +30,7 @@ static const char help[] =
     "      --async            start each call with a request, then wait for it\n"
     "      --fresh            write the input before each call, as training does\n"
     "      --alloc            take the buffers from zcoll_alloc(), not malloc()\n"
+    "      --device DEVICE    where the buffers are: cpu (default) or cuda\n"
     "      --seed N           choose other values; all ranks need the same\n"
     "Library:\n"
     "      --link LINK        auto, shm, tcp or zmq (default: ZCOLL_LINK)\n"
@@ -136,6 +137,7 @@ enum {
     ASYNC,
     FRESH,
     ALLOC,
+    DEVICE,
     SEED,
     LINK,
     HINT,
@@ -162,6 +164,7 @@ static const struct option long_options[] = {
     {"async", no_argument, NULL, ASYNC},
     {"fresh", no_argument, NULL, FRESH},
     {"alloc", no_argument, NULL, ALLOC},
+    {"device", required_argument, NULL, DEVICE},
     {"seed", required_argument, NULL, SEED},
     {"link", required_argument, NULL, LINK},
     {"hint", required_argument, NULL, HINT},
@@ -219,6 +222,9 @@ static void take_option(bench_options_t *options, int option, const char *value)
     case SERVE:
         options->serve = value;
         break;
+    case DEVICE:
+        options->cuda = parse_choice("--device", value, (const char *[]){"cpu", "cuda"}, 2);
+        break;
     case SEED:
         options->seed = parse_int("--seed", value, 0, INT_MAX);
         break;
@@ -271,6 +277,8 @@ void bench_options_parse(bench_options_t *options, int argc, char **argv)
     else
         options->tensors = DEFAULT_TENSORS;
     check_some_op_applies(options);
+    if (options->cuda && options->alloc)
+        fail_usage("--alloc gives memory on the host, so it does not go with --device cuda");
     if (options->call.bf16_wire &&
         !(is_chosen(options->types, ZCOLL_F32) &&
           options->collectives & (1U << ALLREDUCE | 1U << ALLREDUCE_GROUPED)))

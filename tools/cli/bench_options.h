@@ -16,6 +16,7 @@ typedef struct {
     int root;
     int tensors;
     bool in_place, async, fresh, alloc;
+    bool cuda;
     int seed;
 
     int link; /* -1: as the environment says */

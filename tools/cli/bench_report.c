@@ -55,6 +55,9 @@ void report_begin(report_t *report, const bench_options_t *options, const backen
     printf("%s, %s calls %s\n", options->call.reproducible ? ", reproducible" : "",
            options->async ? "asynchronous" : "blocking",
            options->fresh ? "on fresh input" : "back to back");
+    if (backend->gpu)
+        printf("# Buffers on %s, where a copy of %zu bytes runs at %.2f GB/s\n", backend->gpu->name,
+               backend->gpu->copy_size, backend->gpu->copy_rate / 1e9);
     fflush(stdout);
 }
 
@@ -154,6 +157,11 @@ static void print_json(const report_t *report)
     json_object_set_new(document, "async", json_boolean(options->async));
     json_object_set_new(document, "fresh", json_boolean(options->fresh));
     json_object_set_new(document, "alloc", json_boolean(options->alloc));
+    const bench_gpu_t *gpu = report->backend->gpu;
+    json_object_set_new(document, "gpu",
+                        gpu ? json_pack("{sssIsf}", "name", gpu->name, "copy_size",
+                                        (json_int_t)gpu->copy_size, "copy_bw", gpu->copy_rate / 1e9)
+                            : json_null());
     json_object_set_new(document, "wrong", json_integer((json_int_t)report->wrong));
     json_object_set_new(document, "results", report->results);
     json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));

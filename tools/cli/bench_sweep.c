@@ -62,6 +62,8 @@ int bench_sweep(const bench_options_t *options)
         return bench_serve(options);
     const backend_t backend = backend_open(options);
     bench_options_check_root(options, backend.size);
+    if (options->cuda && !backend.gpu)
+        fail_usage("%s is timed on the CPU only", backend.library);
 
     report_t report;
     report_begin(&report, options, &backend);

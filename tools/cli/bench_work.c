@@ -148,6 +148,50 @@ static void lay_out_tensors(work_t *work, size_t tensor_count)
     }
 }
 
+static size_t guarded_size(const work_t *work, size_t index)
+{
+    return (work->buffers.items[index].count + GUARD_ELEMENTS) * element_size(work);
+}
+
+static void *twin_of(const work_t *work, const char *pointer, size_t first_candidate)
+{
+    for (size_t i = first_candidate; i < work->buffers.count; i++) {
+        const size_t offset = (uintptr_t)pointer - (uintptr_t)work->buffers.items[i].data;
+        if (offset < guarded_size(work, i))
+            return work->twins[i] + offset;
+    }
+    return NULL;
+}
+
+static void point_at_twins(work_t *work)
+{
+    bench_call_t *call = &work->call;
+    work->twins = allocate(work->buffers.count + 1, sizeof *work->twins);
+    for (size_t i = 0; i < work->buffers.count; i++)
+        work->twins[i] = work->backend->gpu->allocate(guarded_size(work, i));
+    call->send = twin_of(work, call->send, 0);
+    call->recv = twin_of(work, call->recv, 0);
+    for (size_t i = 0; i < call->tensor_count; i++) {
+        const size_t first = call->in_place ? i : 2 * i;
+        call->tensors[i].send = twin_of(work, call->tensors[i].send, first);
+        call->tensors[i].recv = twin_of(work, call->tensors[i].recv, first);
+    }
+}
+
+static void upload(const work_t *work)
+{
+    for (size_t i = 0; work->twins && i < work->buffers.count; i++)
+        work->backend->gpu->copy(work->twins[i], work->buffers.items[i].data,
+                                 guarded_size(work, i));
+}
+
+static void download(const work_t *work)
+{
+    for (size_t i = 0; work->twins && i < work->buffers.count; i++)
+        work->backend->gpu->copy(work->buffers.items[i].data, work->twins[i],
+                                 guarded_size(work, i));
+}
+
 static size_t blocks_in_buffer(collective_t collective, int ranks)
 {
     return has_trait(collective, INPUT_BLOCKS | OUTPUT_BLOCKS) ? (size_t)ranks : 1;
@@ -199,12 +243,17 @@ void work_init(work_t *work, const bench_call_t *call, const backend_t *backend,
         lay_out_tensors(work, (size_t)tensors);
     else
         lay_out_blocks(work);
+    if (backend->gpu)
+        point_at_twins(work);
 }
 
 void work_free(work_t *work)
 {
     for (size_t i = 0; i < work->buffers.count; i++)
         (work->call.alloc ? backend_free : free)(work->buffers.items[i].data);
+    for (size_t i = 0; work->twins && i < work->buffers.count; i++)
+        work->backend->gpu->free(work->twins[i]);
+    free(work->twins);
     free(work->buffers.items);
     free(work->inputs.items);
     free(work->outputs.items);
@@ -222,15 +271,14 @@ bool work_overwrites_input(const work_t *work)
 void work_fill(work_t *work, int seed, variety_t variety)
 {
     work->pattern = pattern_for(&work->call, work->backend->size, seed, variety);
-    for (size_t i = 0; i < work->buffers.count; i++) {
-        const piece_t *buffer = &work->buffers.items[i];
-        memset(buffer->data, SPOILED, (buffer->count + GUARD_ELEMENTS) * element_size(work));
-    }
+    for (size_t i = 0; i < work->buffers.count; i++)
+        memset(work->buffers.items[i].data, SPOILED, guarded_size(work, i));
     for (size_t i = 0; i < work->inputs.count; i++)
         pattern_write(&work->pattern, &work->inputs.items[i]);
     if (variety == PERIODIC)
         pattern_write(&work->pattern,
                       &(piece_t){work->two_periods, 2 * (size_t)PERIOD, work->backend->rank, 0});
+    upload(work);
 }
 
 void work_refresh(const work_t *work)
@@ -244,6 +292,7 @@ void work_refresh(const work_t *work)
             memcpy(input->data + done * size, period, (left < PERIOD ? left : PERIOD) * size);
         }
     }
+    upload(work);
 }
 
 static size_t count_overrun(const piece_t *buffer, size_t size)
@@ -258,6 +307,7 @@ static size_t count_overrun(const piece_t *buffer, size_t size)
 
 size_t work_count_wrong(const work_t *work)
 {
+    download(work);
     size_t wrong = 0;
     for (size_t i = 0; i < work->outputs.count; i++)
         wrong += pattern_count_wrong(&work->pattern, &work->outputs.items[i]);

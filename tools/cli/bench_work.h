@@ -14,6 +14,7 @@ typedef struct {
     const backend_t *backend;
     size_t block; /* elements for each rank, on average */
     pieces_t buffers, inputs, outputs;
+    char **twins; /* of the buffers, on the GPU; or NULL */
     pattern_t pattern;
     char *two_periods; /* of this rank's input */
 } work_t;

@@ -2,6 +2,7 @@
 #include "bench_backend.h"
 
 #include "arguments.h"
+#include "bench_cuda.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 static zcoll_device_t *device;
 static zcoll_set_t *world;
 static int rank, ranks;
+static const bench_gpu_t *gpu;
 
 static zcoll_options_t own_options;  /* for the benchmark's barriers and totals */
 static zcoll_options_t call_options; /* for the prepared call */
@@ -38,8 +40,9 @@ backend_t backend_open(const bench_options_t *options)
     ranks = zcoll_size(world);
     own_options.timeout = options->call.timeout;
     discovered_counts = allocate((size_t)ranks, sizeof *discovered_counts);
+    gpu = options->cuda ? bench_cuda_open(options, rank) : NULL;
     return (backend_t){
-        .library = "zcoll " ZCOLL_VERSION, .rank = rank, .size = ranks, .link = link};
+        .library = "zcoll " ZCOLL_VERSION, .rank = rank, .size = ranks, .link = link, .gpu = gpu};
 }
 
 void backend_close(void)
@@ -156,7 +159,9 @@ void backend_collect(const bench_call_t *call)
     size_t total = 0;
     for (int i = 0; i < ranks; i++)
         total += call->counts[i];
-    if (total > 0)
+    if (total > 0 && gpu)
+        gpu->copy(call->recv, discovered, total * type_infos[call->type].size);
+    else if (total > 0)
         memcpy(call->recv, discovered, total * type_infos[call->type].size);
 }
 

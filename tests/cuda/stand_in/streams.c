@@ -230,6 +230,7 @@ cu_result_t cuEventRecord(cu_event_t event, cu_stream_t stream)
 
 cu_result_t cuEventQuery(cu_event_t event)
 {
+    sched_yield(); /* streams need a core here, which a GPU's do not */
     LOCKED;
     return event->records ? ZCOLL_CUDA_ERROR_NOT_READY : event->context->fault;
 }

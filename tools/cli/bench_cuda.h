@@ -1,0 +1,10 @@
+/* GPU memory for the benchmark, through CUDA's driver. */
+#ifndef ZCOLL_CLI_BENCH_CUDA_H
+#define ZCOLL_CLI_BENCH_CUDA_H
+
+#include "bench_backend.h"
+
+/* Ranks take the visible GPUs in turn. Ends the program if there is none. */
+const bench_gpu_t *bench_cuda_open(const bench_options_t *options, int rank);
+
+#endif
