@@ -56,7 +56,7 @@ void zcoll_reader_open(zcoll_reader_t *reader, const void *bytes, size_t size)
     if (!reader->zone || !zcoll_unpack(&reader->root, reader->zone, bytes, size) ||
         reader->root.type != MSGPACK_OBJECT_MAP) {
         reader->root = (msgpack_object){.type = MSGPACK_OBJECT_NIL};
-        complain(reader, "it is not one whole msgpack map");
+        complain(reader, "it is not one whole msgpack map of at most 32 levels");
     }
     reader->type = zcoll_read_text(reader, "type", 32);
 }

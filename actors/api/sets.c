@@ -1,5 +1,6 @@
 /* Process sets: handles, and their registration with the broker. */
 #include "actors/device/device.h"
+#include "messages/sockets.h"
 
 /* Seconds. A removal takes effect here whether or not the broker hears of it. */
 static const double ADD_PATIENCE = 300, REMOVE_PATIENCE = 5;
@@ -164,8 +165,10 @@ zcoll_status_t zcoll_sets_init(zcoll_device_t *device, const zcoll_config_t *con
 {
     if (config->set_count < 0 || config->set_count >= ZCOLL_MAX_SETS ||
         (config->set_count && !config->sets))
-        return zcoll_fail(ZCOLL_EINVAL, "the config's list of %d sets is NULL or too long",
-                          config->set_count);
+        return zcoll_fail(
+            ZCOLL_EINVAL,
+            "the config's list of %d sets is NULL or too long; with the world, a job may have %d",
+            config->set_count, ZCOLL_MAX_SETS);
     if (!(device->initial_sets = calloc((size_t)config->set_count + 1, sizeof(zcoll_set_t *))))
         return zcoll_out_of_memory();
     zcoll_record_add_list(join, "sets", (size_t)config->set_count);
@@ -183,6 +186,11 @@ zcoll_status_t zcoll_sets_init(zcoll_device_t *device, const zcoll_config_t *con
             zcoll_record_add_item(join, &item);
         }
     }
+    /* The broker would close the connection without a word. The rest of a join is small. */
+    if (join->size > ZCOLL_MAX_RECORD - 64 * ZCOLL_KIB)
+        return zcoll_fail(
+            ZCOLL_EINVAL,
+            "the config's sets do not fit a record of 16 MiB; add some of them later");
     return ZCOLL_OK;
 }
 
