@@ -58,6 +58,9 @@ static bool check_member(const collective_t *collective, const set_t *set)
 {
     if (zcoll_included(set->handle))
         return true;
+    /* The library refuses any call on such a set at once, and knows if a regroup has ended it. */
+    if (zcoll_barrier(set->handle, NULL) == ZCOLL_EABORTED)
+        return check(ZCOLL_EABORTED);
     return refuse("%s: %s", collective->signature.name,
                   zcoll_set_id(set->handle) < 0
                       ? "the set is not registered; it was removed, or never added"

@@ -1,6 +1,7 @@
 #include "device.h"
 
 #include "arguments.h"
+#include "elastic.h"
 #include "request.h"
 
 #include <unistd.h>
@@ -93,12 +94,15 @@ static PyObject *initial_set(device_t *self, int id)
 {
     if (!device_enter(self))
         return NULL;
-    if (self->initial_sets[id])
-        Py_INCREF((PyObject *)self->initial_sets[id]);
+    /* A regroup makes a new world. The old one's handle lives as long as the device. */
+    zcoll_set_t *handle = zcoll_initial_set(self->handle, id);
+    set_t *set = self->initial_sets[id];
+    if (set && set->handle == handle)
+        Py_INCREF((PyObject *)set);
     else
-        self->initial_sets[id] = (set_t *)set_wrap(self, zcoll_initial_set(self->handle, id), id);
+        set = self->initial_sets[id] = (set_t *)set_wrap(self, handle, id);
     device_leave(self);
-    return (PyObject *)self->initial_sets[id];
+    return (PyObject *)set;
 }
 
 static PyObject *get_world(device_t *self, void *Py_UNUSED(closure))
@@ -148,6 +152,14 @@ static PyObject *enter(PyObject *self, PyObject *Py_UNUSED(nothing))
 static PyMethodDef methods[] = {
     {"new_set", METHOD(new_set), METH_VARARGS | METH_KEYWORDS,
      "new_set($self, ranks, name='')\n--\n\nA set of these world ranks, not yet added."},
+    {"regroup", METHOD(device_regroup), METH_VARARGS | METH_KEYWORDS,
+     "regroup($self, *, timeout=None)\n--\n\nForm the next generation, and return its world."},
+    {"commit", METHOD(device_commit), METH_VARARGS | METH_KEYWORDS,
+     "commit($self, arrays, step)\n--\n\nCopy the arrays as this device's snapshot."},
+    {"restore", METHOD(device_restore), METH_O,
+     "restore($self, arrays, /)\n--\n\nCopy the snapshot into the arrays, and return its step."},
+    {"snapshot", METHOD(device_snapshot), METH_NOARGS,
+     "snapshot($self)\n--\n\nThe snapshot's step and a copy of its buffers, or None."},
     {"close", METHOD(device_close), METH_NOARGS,
      "close($self)\n--\n\nLeave the job. Pending calls, on any thread, raise AbortedError."},
     {"__enter__", enter, METH_NOARGS, NULL},
@@ -158,6 +170,7 @@ static PyMethodDef methods[] = {
 static PyGetSetDef properties[] = {
     {"world", (getter)get_world, NULL, "The set of all ranks.", NULL},
     {"sets", (getter)get_sets, NULL, "The sets that were given to Device().", NULL},
+    {"generation", (getter)device_generation, NULL, "0, and higher after each regroup.", NULL},
     {"closed", (getter)get_closed, NULL, NULL, NULL},
     {0},
 };

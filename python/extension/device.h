@@ -15,6 +15,7 @@ typedef struct {
     zcoll_device_t *handle; /* NULL once it is destroyed */
     atomic_bool closed;
     int users; /* calls in progress; once the device is closed, the last one destroys it */
+    bool snapshot_claimed;
     pid_t pid;
     set_t **initial_sets; /* borrowed, by id: a set owns its device, and clears its place here */
     int initial_count;

@@ -15,9 +15,9 @@ PyObject *set_wrap(device_t *device, zcoll_set_t *handle, int initial_id)
 /* A registered set stays until the device closes: other ranks must not notice a collection. */
 static void set_dealloc(set_t *self)
 {
-    if (self->initial_id >= 0)
+    if (self->initial_id >= 0 && self->device->initial_sets[self->initial_id] == self)
         self->device->initial_sets[self->initial_id] = NULL;
-    else if (!self->device->closed && zcoll_set_id(self->handle) < 0)
+    else if (self->initial_id < 0 && !self->device->closed && zcoll_set_id(self->handle) < 0)
         zcoll_set_destroy(&self->handle);
     Py_DECREF(self->device);
     free_object(self);

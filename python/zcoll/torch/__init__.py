@@ -3,9 +3,10 @@
 import torch.distributed
 
 from zcoll.torch._backend import Backend
+from zcoll.torch._elastic import process_group, run_elastic
 from zcoll.torch._memory import empty
 
-__all__ = ["Backend", "empty", "register"]
+__all__ = ["Backend", "empty", "process_group", "register", "run_elastic"]
 
 
 def register() -> None:
