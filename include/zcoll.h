@@ -136,6 +136,9 @@ typedef struct {
 
     const char *trace; /* a file to add this rank's timeline to, or NULL */
 
+    /* This process has started the broker itself, so its silence is this rank's. */
+    bool hosts_broker;
+
     /* For <zcoll/ps.h> and <zcoll/evaluator.h>, where `role` is chief, worker, ps or evaluator, and
      * `rank` the place among the trainers or the ps tasks. */
     int ps_count, trainers;  /* the trainers are the chief and the workers; 0 if scripts train */

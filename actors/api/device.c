@@ -78,7 +78,7 @@ static zcoll_status_t identify(zcoll_member_t *member, const zcoll_config_t *con
     if (config->broker)
         member->timeout_ms =
             (int)fmin(ceil(zcoll_switchboard_settings_of(config).peer_timeout * 1e3), INT32_MAX);
-    member->hosts_broker = config->embed_broker;
+    member->hosts_broker = config->embed_broker || config->hosts_broker;
     return zcoll_random_bytes(&member->id, sizeof member->id);
 }
 

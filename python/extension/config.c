@@ -5,7 +5,7 @@
 #include <ctype.h>
 
 typedef struct {
-    PyObject *rank, *size, *broker, *embed_broker, *job, *token, *role;
+    PyObject *rank, *size, *broker, *embed_broker, *hosts_broker, *job, *token, *role;
     PyObject *link, *encrypt, *interface, *ports, *peer_timeout, *sets;
     PyObject *elastic, *restarts, *min_size, *max_size, *trace;
 } keywords_t;
@@ -72,6 +72,7 @@ static bool read_job(const keywords_t *given, zcoll_config_t *config, char *toke
     if (!read_int(given->rank, &config->rank) || !read_int(given->size, &config->size) ||
         !read_text(given->broker, &config->broker) ||
         !read_flag(given->embed_broker, &config->embed_broker) ||
+        !read_flag(given->hosts_broker, &config->hosts_broker) ||
         !read_text(given->job, &config->job) || !read_text(given->token, &config->token) ||
         !read_text(given->role, &config->role))
         return false;
@@ -143,19 +144,19 @@ bool device_configure(device_t *device, PyObject *args, PyObject *keywords)
 bool with_config(PyObject *args, PyObject *keywords,
                  bool (*use)(void *context, zcoll_config_t *config), void *context)
 {
-    static char *names[] = {"rank",     "size",      "broker",   "embed_broker",
-                            "job",      "token",     "role",     "link",
-                            "encrypt",  "interface", "ports",    "peer_timeout",
-                            "sets",     "elastic",   "restarts", "min_size",
-                            "max_size", "trace",     NULL};
-    keywords_t given = {Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
-                        Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
-                        Py_None, Py_None, Py_None, Py_None, Py_None, Py_None};
+    static char *names[] = {"rank",     "size",         "broker", "embed_broker", "job",
+                            "token",    "role",         "link",   "encrypt",      "interface",
+                            "ports",    "peer_timeout", "sets",   "elastic",      "restarts",
+                            "min_size", "max_size",     "trace",  "hosts_broker", NULL};
+    keywords_t given = {Py_None, Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
+                        Py_None, Py_None, Py_None, Py_None, Py_None, Py_None, Py_None,
+                        Py_None, Py_None, Py_None, Py_None, Py_None};
     if (!PyArg_ParseTupleAndKeywords(
-            args, keywords, "|$OOOOOOOOOOOOOOOOOO:Device", names, &given.rank, &given.size,
+            args, keywords, "|$OOOOOOOOOOOOOOOOOOO:Device", names, &given.rank, &given.size,
             &given.broker, &given.embed_broker, &given.job, &given.token, &given.role, &given.link,
             &given.encrypt, &given.interface, &given.ports, &given.peer_timeout, &given.sets,
-            &given.elastic, &given.restarts, &given.min_size, &given.max_size, &given.trace))
+            &given.elastic, &given.restarts, &given.min_size, &given.max_size, &given.trace,
+            &given.hosts_broker))
         return false;
     zcoll_config_t *config = NULL;
     texts_t texts = {0};

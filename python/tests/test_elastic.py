@@ -103,11 +103,11 @@ def test_rank_that_holds_the_gil_is_not_evicted():
         """
 import ctypes
 def before(world, step):
-    if first == 1 and step == 2: ctypes.PyDLL(None).sleep(3)
+    if first == 1 and step == 2: ctypes.PyDLL(None).sleep(2)
 def after(world, step):
     assert device.generation == 0
 """,
-        ZCOLL_PEER_TIMEOUT="1.5",
+        ZCOLL_PEER_TIMEOUT="1",
     )
     assert ranks_of(reports) == {0: 0, 1: 1}
     assert reports[0]["sums"] == [2] * 6
@@ -126,7 +126,7 @@ def before(world, step):
         os.kill(pids[0], signal.SIGCONT)
         world.recv(bytearray())  # until it asks to be let in
 """,
-        ZCOLL_PEER_TIMEOUT="1.5",
+        ZCOLL_PEER_TIMEOUT="1",
     )
     assert ranks_of(reports) == {1: 0, 2: 1, 0: 2}
     assert reports[0]["sums"][2] == 2 and reports[0]["sums"][4:] == [3, 3]

@@ -97,6 +97,7 @@ class Device:
         size: int | None = None,
         broker: str | None = None,
         embed_broker: bool | None = None,
+        hosts_broker: bool | None = None,
         job: str | None = None,
         token: str | None = None,
         role: str | None = None,

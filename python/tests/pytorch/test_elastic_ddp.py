@@ -148,14 +148,14 @@ runpy.run_path({str(EXAMPLE)!r}, run_name="__main__")
 
 # ---- Jobs that are not elastic, whose broker is a thread of rank 0 ----
 
-PEER_TIMEOUT = 1.5
+PEER_TIMEOUT = 1
 
 
 def hold_the_gil(me):
     os.environ["ZCOLL_PEER_TIMEOUT"] = str(PEER_TIMEOUT)
     me.init()
     if me.rank < 2:
-        ctypes.PyDLL(None).sleep(int(2 * PEER_TIMEOUT))
+        ctypes.PyDLL(None).sleep(2 * PEER_TIMEOUT)
     total = torch.ones(1)
     dist.all_reduce(total, group=dist.new_group())
     return total.item()

@@ -51,7 +51,12 @@ def join(
             else f"{host}:{invitation.port}"
         )
     device = zcoll.Device(
-        rank=rank, size=size, broker=address, job=invitation.job, token=invitation.token
+        rank=rank,
+        size=size,
+        broker=address,
+        job=invitation.job,
+        token=invitation.token,
+        hosts_broker=broker is not None,
     )
     return device, broker
 
