@@ -10,6 +10,7 @@ from installing import ROOT, CompareError, install, run
 from scores import SILENT, SUBJECT, Figure, Result, Row, load
 
 PAGE = ROOT / "docs/performance.md"
+PLOT = PAGE.with_suffix(".svg")
 GENERATED = re.compile(r"(<!-- results -->\n).*(<!-- end of results -->)", re.DOTALL)
 
 
@@ -91,6 +92,7 @@ def markdown_table(rows: list[list[str]], alignment: str) -> list[str]:
 
 def markdown(machine: str, results: list[Result]) -> str:
     lines = [f"On {machine}, with {'; '.join(versions(results))}.", ""]
+    lines += [f"![The ratio at each size]({PLOT.name})", ""]
     suites = [*dict.fromkeys(result.suite for result in results)]
     in_order = sorted(results, key=lambda result: suites.index(result.suite))
     for suite, members in groupby(in_order, lambda result: result.suite):
@@ -108,13 +110,13 @@ def document(results_file: Path, peer_dir: Path) -> None:
     """Rewrite the marked part of the page, and the plot beside it."""
     machine, results = load(results_file)
     page = PAGE.read_text()
-    if not results or not GENERATED.search(page):
-        raise CompareError(
-            f"{results_file} has no results, or {PAGE} no place for them"
-        )
+    if not any(r.series.target.mean and r.ratios() for r in results):
+        raise CompareError(f"{results_file} has no ratios from a suite with a target")
+    if not GENERATED.search(page):
+        raise CompareError(f"{PAGE} has no place marked for the results")
     python = install("matplotlib", peer_dir) / "bin/python"
     script = Path(__file__).with_name("plot.py")
-    run([str(python), str(script), str(results_file), str(PAGE.with_suffix(".svg"))])
+    run([str(python), str(script), str(results_file), str(PLOT)])
     tables = markdown(machine, results)
     PAGE.write_text(
         GENERATED.sub(lambda found: f"{found[1]}{tables}\n{found[2]}", page)
