@@ -37,7 +37,7 @@ zcoll_membership_t *zcoll_membership_new(const zcoll_membership_host_t *host, zc
 void zcoll_membership_destroy(zcoll_membership_t *membership);
 
 /* The first record of each connection. */
-zcoll_record_t zcoll_membership_introduction(const zcoll_membership_t *membership);
+zcoll_record_t zcoll_membership_introduction(zcoll_membership_t *membership);
 
 /* That record has been sent; or, with a text, there is no connection. */
 void zcoll_membership_set_trouble(zcoll_membership_t *membership, const char *text);

@@ -43,7 +43,10 @@ zcoll_status_t zcoll_regroup(zcoll_device_t *device, const zcoll_options_t *opti
         return zcoll_fail(ZCOLL_EINVAL, "another thread is in zcoll_regroup for this device");
 
     const double started = zcoll_now();
-    const zcoll_status_t status = regroup(device, timeout > 0 ? timeout : DEFAULT_PATIENCE);
+    zcoll_status_t status;
+    do
+        status = regroup(device, timeout > 0 ? timeout : DEFAULT_PATIENCE);
+    while (status == ZCOLL_ETIMEDOUT && timeout == 0 && device->is_spare);
     zcoll_cause_t cause;
     zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
     zcoll_trace_span(device->trace, "regroup", started, status ? &cause : NULL);

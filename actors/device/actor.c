@@ -61,6 +61,7 @@ static void deliver(void *context, zcoll_reader_t *record, const void *bytes, si
     } else if (zcoll_reader_is(record, "obstacle")) {
         zcoll_read_cause(record, &cause);
         zcoll_questions_set_obstacle(&self->questions, cause.text);
+        self->is_spare = zcoll_read_int(record, "status", INT32_MAX) == ZCOLL_OK;
     } else if (zcoll_reader_is(record, "warning")) {
         zcoll_read_cause(record, &cause);
         warn(self, cause.text);
@@ -108,6 +109,7 @@ static void begin_generation(void *context, const zcoll_roster_t *roster, int ra
     else
         end_generation(self, &zcoll_no_memory);
     zcoll_questions_set_obstacle(&self->questions, "");
+    self->is_spare = false;
     zcoll_trace_name(self->trace, &roster->members[rank], rank, roster->generation);
 }
 
@@ -116,6 +118,7 @@ static void miss_broker(void *context, const char *text)
     zcoll_device_t *self = context;
     zcoll_driver_post_text(&self->driver, ZCOLL_NEWS_TROUBLE, 0, text);
     zcoll_questions_set_obstacle(&self->questions, text ? text : "");
+    self->is_spare = false;
 }
 
 static void describe(void *context, zcoll_record_t *beat)

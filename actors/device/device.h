@@ -39,6 +39,7 @@ struct zcoll_device {
     zcoll_driver_t driver;
     unsigned fork_depth;
     atomic_bool has_left, regrouping;
+    atomic_bool is_spare; /* it waits for room in a job that is well */
     zcoll_set_t *_Atomic world;
 
     /* Under the driver's lock. Only the actor changes the first two. */

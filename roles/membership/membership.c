@@ -15,6 +15,7 @@ zcoll_membership_t *zcoll_membership_new(const zcoll_membership_host_t *host, zc
     self->member = member;
     self->rank = size ? rank : -1;
     self->first_size = size;
+    self->is_newcomer = size == 0;
     self->elastic = elastic;
     *join = (zcoll_record_t){0};
     if (size == 0)
@@ -92,6 +93,7 @@ void zcoll_membership_begin(zcoll_membership_t *self, zcoll_roster_t *roster, in
     free(self->roster);
     self->roster = roster;
     self->rank = rank;
+    self->is_newcomer = false;
     if (is_first)
         return;
     forget_proposals(self);
@@ -131,7 +133,9 @@ void zcoll_membership_tell(zcoll_membership_t *self, const void *bytes, size_t s
 
 static void hear_first_roster(zcoll_membership_t *self, zcoll_reader_t *record)
 {
-    zcoll_roster_t *roster = self->roster ? NULL : zcoll_roster_read(record);
+    if (self->roster)
+        return;
+    zcoll_roster_t *roster = zcoll_roster_read(record);
     if (roster && roster->generation == 0 && roster->size == self->first_size) {
         zcoll_membership_begin(self, roster, self->rank);
         return;
@@ -149,10 +153,13 @@ void zcoll_membership_hear(zcoll_membership_t *self, zcoll_reader_t *record, con
         return;
     if (zcoll_reader_is(record, "roster")) {
         hear_first_roster(self, record);
+        if (!self->joined && self->roster)
+            zcoll_presence_joined(self);
     } else if (zcoll_reader_is(record, "over")) {
         zcoll_cause_t cause;
         zcoll_read_cause(record, &cause);
         zcoll_membership_end(self, &cause);
+        self->is_newcomer |= zcoll_read_flag(record, "newcomer");
         if (!self->joined)
             zcoll_presence_joined(self);
     } else if (zcoll_reader_is(record, "early")) {

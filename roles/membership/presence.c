@@ -4,11 +4,14 @@
 /* Seconds between the attempts of a newcomer whose job has not begun. */
 static const double KNOCK_EVERY = 0.05;
 
-zcoll_record_t zcoll_membership_introduction(const zcoll_membership_t *self)
+zcoll_record_t zcoll_membership_introduction(zcoll_membership_t *self)
 {
     zcoll_record_t join = zcoll_record_copy(&self->join);
+    zcoll_record_add_number(&join, "attempt", ++self->attempts);
+    zcoll_record_add_flag(&join, "newcomer", self->is_newcomer);
     zcoll_member_write(&join, self->member);
-    if (self->roster)
+    /* A roster that is known to be outdated must not make a restarted broker revive it. */
+    if (!self->is_newcomer && self->roster)
         zcoll_roster_write_nested(&join, self->roster);
     zcoll_record_add_list(&join, "proposals", (size_t)self->proposal_count);
     for (int i = 0; i < self->proposal_count; i++) {
@@ -76,7 +79,7 @@ void zcoll_membership_set_trouble(zcoll_membership_t *self, const char *text)
         self->silence = 0;
         self->misses_broker = self->leader_is_debugged = false;
         set_trouble(self, NULL);
-        if (self->roster || self->first_size > 0)
+        if (!self->is_newcomer)
             zcoll_presence_joined(self);
         return;
     }

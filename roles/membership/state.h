@@ -26,7 +26,7 @@ struct zcoll_membership {
     zcoll_membership_host_t host;
     zcoll_record_t join;
     const zcoll_member_t *member;
-    bool elastic;
+    bool elastic, is_newcomer;
     int rank, first_size;
     zcoll_roster_t *roster; /* the last that was committed with this device in it */
     zcoll_memo_t memo;
@@ -41,6 +41,7 @@ struct zcoll_membership {
     zcoll_roster_t *proposals[ZCOLL_MAX_PROPOSALS]; /* accepted, with no outcome heard */
     int proposal_count;
 
+    uint64_t attempts;
     bool connected, joined;
     bool must_knock; /* a newcomer whose job has not begun */
     char trouble[ZCOLL_MAX_TEXT];

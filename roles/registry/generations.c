@@ -70,10 +70,11 @@ static void tell_waiting(zcoll_run_t *run, const char *type, const zcoll_cause_t
     zcoll_send_to_recipients(run->registry, count, &record);
 }
 
-static void set_obstacle(zcoll_run_t *run, const char *text)
+/* With ZCOLL_OK nothing is wrong, however long it lasts. */
+static void set_obstacle(zcoll_run_t *run, zcoll_status_t status, const char *text)
 {
     zcoll_cause_t obstacle;
-    zcoll_cause_set(&obstacle, ZCOLL_EPEER, "%s", text);
+    zcoll_cause_set(&obstacle, status, "%s", text);
     if (strcmp(obstacle.text, run->obstacle.text) != 0)
         tell_waiting(run, "obstacle", &obstacle);
     run->obstacle = obstacle;
@@ -124,7 +125,7 @@ static bool has_quorum(zcoll_run_t *run, const zcoll_roster_t *roster)
                                      : &formation->seats[rank]))
             zcoll_accuse(&unproven, zcoll_rank_name(rank, member), "is not known to have exited");
     }
-    if (unproven.count == 0 && present > 0 && run->clock >= run->trusts_exits_from)
+    if (unproven.count == 0 && (present > 0 || roster) && run->clock >= run->trusts_exits_from)
         return true;
     return zcoll_fail(false, "%d of the %d ranks of generation %d are no majority; %s", present,
                       size, roster ? roster->generation : formation->generation,
@@ -210,7 +211,7 @@ static void commit_if_accepted(zcoll_run_t *run)
                 "has not accepted the new roster");
     /* At first all of them have yet to answer, which is no news. */
     if (slow.count && run->consider_interval > 16 * FIRST_LOOK)
-        set_obstacle(run, zcoll_culprits_finish(&slow));
+        set_obstacle(run, ZCOLL_EPEER, zcoll_culprits_finish(&slow));
     if (slow.count || !zcoll_run_adopt(run, run->proposal, NULL))
         return;
     tell_outcome(run, "commit");
@@ -218,6 +219,8 @@ static void commit_if_accepted(zcoll_run_t *run)
         if (attendee->chosen) {
             free(attendee->regroup);
             attendee->regroup = NULL;
+        } else {
+            zcoll_tell_over(attendee, &(zcoll_cause_t){ZCOLL_EPEER, ZCOLL_CAME_LATE});
         }
     zcoll_gathering_free(run);
     run->trusts_exits_from = 0;
@@ -246,13 +249,12 @@ static void begin_if_wanted(zcoll_run_t *run)
     if (!asker->seat)
         zcoll_cause_set(run->gathering, ZCOLL_EPEER, "%s has called zcoll_regroup to join",
                         zcoll_rank_name(-1, &asker->member).text);
+    set_obstacle(run, ZCOLL_EPEER, "");
     for (zcoll_entry_t *entry = formation->entries; entry; entry = entry->hh.next)
         zcoll_entry_fail(formation, entry, run->gathering);
     zcoll_record_t record = zcoll_record_of_cause("over", run->gathering);
     zcoll_tell_seated(formation, &record);
-    if (formation->formed)
-        zcoll_absorb_forming(run);
-    else
+    if (!formation->formed)
         formation->awaited_since = run->clock;
 }
 
@@ -272,6 +274,8 @@ static void form_without_absent(zcoll_run_t *run)
 
 static void gather(zcoll_run_t *run)
 {
+    if (run == zcoll_live_run(run->job))
+        zcoll_absorb_forming(run);
     if (run->formation->formed)
         zcoll_judge_absent(run);
     else
@@ -279,7 +283,7 @@ static void gather(zcoll_run_t *run)
     const int count = choose(run);
     const bool allowed = may_form(run, count) && run->formation->formed;
     if (!allowed)
-        set_obstacle(run, zcoll_last_error());
+        set_obstacle(run, ZCOLL_EPEER, zcoll_last_error());
     if (run->proposal && !(allowed && proposal_holds(run, count))) {
         tell_outcome(run, "withdrawn");
         free(run->proposal);
@@ -306,8 +310,10 @@ void zcoll_consider(zcoll_run_t *run)
         zcoll_cause_t cause;
         zcoll_cause_set(&cause, ZCOLL_EPEER, ZCOLL_JOB_HAS_ENDED, run->job->name);
         tell_waiting(run, "refused", &cause);
+    } else if (run->formation->size >= max_size_of(run)) {
+        set_obstacle(run, ZCOLL_OK, "it waits for room: the job has its maximum size");
     } else {
-        set_obstacle(run, "it waits for room: the job has its maximum size");
+        set_obstacle(run, ZCOLL_EPEER, "");
     }
     DL_DELETE2(run->registry->restless, run, prev_restless, next_restless);
     run->restless = false;

@@ -7,6 +7,7 @@ typedef struct {
     int rank, size; /* 0 and 0 for one that can only be a newcomer */
     uint64_t initial_sets;
     bool elastic, restarted;
+    bool is_newcomer; /* it must not help to form another run beside the one that it waits for */
     int min_size, max_size;
 } applicant_t;
 
@@ -108,9 +109,7 @@ void zcoll_absorb_forming(zcoll_run_t *run)
         return;
     zcoll_attendee_t *attendee, *later;
     HASH_ITER(hh, forming->attendees, attendee, later) {
-        zcoll_attendee_t *moved = zcoll_attendee_find(run, attendee->member.id)
-                                      ? NULL
-                                      : zcoll_attendee_add(run, attendee);
+        zcoll_attendee_t *moved = zcoll_attendee_add(run, attendee);
         if (!moved) {
             *attendee->client_state = NULL;
             continue;
@@ -142,17 +141,27 @@ static zcoll_attendee_t *holder_of(zcoll_run_t *run, int launch_rank)
     return attendee;
 }
 
+/* Records may have been lost with a member's earlier connection, so its rank was too. */
+static zcoll_status_t replace_connection(zcoll_job_t *job, const zcoll_attendee_t *model)
+{
+    zcoll_attendee_t *earlier = NULL;
+    for (const zcoll_run_t *run = job->runs; run && !earlier; run = run->next)
+        earlier = zcoll_attendee_find(run, model->member.id);
+    if (earlier && earlier->attempt >= model->attempt)
+        return zcoll_fail(ZCOLL_EPROTO, "a member of that id has joined on a later connection");
+    if (earlier)
+        zcoll_dismiss(earlier, true);
+    return ZCOLL_OK;
+}
+
 /* A rank's successor can be here before the news that its connection has closed. */
 static void dismiss_predecessors(zcoll_job_t *job, const applicant_t *applicant)
 {
     zcoll_run_t *run, *later;
     DL_FOREACH_SAFE(job->runs, run, later) {
-        zcoll_attendee_t *holder = zcoll_attendee_find(run, applicant->model.member.id);
-        if (!holder && applicant->size && (holder = holder_of(run, applicant->rank)) &&
-            run->registry->host.fate(run->registry->host.context, &holder->member) !=
-                ZCOLL_FATE_EXITED)
-            holder = NULL;
-        if (holder)
+        const zcoll_registry_host_t *host = &run->registry->host;
+        zcoll_attendee_t *holder = applicant->size ? holder_of(run, applicant->rank) : NULL;
+        if (holder && host->fate(host->context, &holder->member) == ZCOLL_FATE_EXITED)
             zcoll_dismiss(holder, true);
     }
 }
@@ -218,9 +227,9 @@ static zcoll_status_t check_terms(zcoll_run_t *run, const applicant_t *applicant
 static bool belongs_to(const zcoll_run_t *run, const applicant_t *applicant)
 {
     zcoll_formation_t *formation = run->formation;
-    if (zcoll_seat_find(formation, applicant->model.member.id))
+    if (applicant->is_newcomer || zcoll_seat_find(formation, applicant->model.member.id))
         return true;
-    for (int rank = 0; rank < formation->size && applicant->size; rank++) {
+    for (int rank = 0; rank < formation->size; rank++) {
         const zcoll_seat_t *seat = &formation->seats[rank];
         if (seat->how && !seat->lost && zcoll_launch_rank(seat) == applicant->rank &&
             seat->member.process == applicant->model.member.process)
@@ -263,11 +272,12 @@ static void take_first_seat(zcoll_attendee_t *attendee, const applicant_t *appli
 static zcoll_status_t place(zcoll_registry_t *registry, zcoll_job_t *job, applicant_t *applicant,
                             zcoll_reader_t *record)
 {
+    dismiss_predecessors(job, applicant);
     ZCOLL_TRY(check_unique(job, applicant));
-    zcoll_run_t *run = applicant->size ? zcoll_forming_run(job) : NULL;
+    zcoll_run_t *run = applicant->is_newcomer ? NULL : zcoll_forming_run(job);
     if (!run && (run = zcoll_live_run(job)) && !belongs_to(run, applicant))
         run = NULL;
-    if (!run && !applicant->size) {
+    if (!run && applicant->is_newcomer) {
         zcoll_record_t answer = zcoll_record_new("early");
         zcoll_reply(registry, applicant->model.client, &answer);
         return ZCOLL_OK;
@@ -293,9 +303,11 @@ static zcoll_status_t read_applicant(applicant_t *applicant, zcoll_reader_t *rec
     applicant->rank = zcoll_read_int(record, "rank", applicant->size - 1);
     applicant->initial_sets = zcoll_initial_sets_digest(record, applicant->size);
     applicant->elastic = zcoll_read_flag(record, "elastic");
+    applicant->is_newcomer = zcoll_read_flag(record, "newcomer") || applicant->size == 0;
     applicant->restarted = zcoll_read_flag(record, "restarted");
     applicant->min_size = (int)zcoll_read_optional(record, "min_size", ZCOLL_MAX_RANKS);
     applicant->max_size = (int)zcoll_read_optional(record, "max_size", ZCOLL_MAX_RANKS);
+    model->attempt = zcoll_read_optional(record, "attempt", UINT64_MAX);
     zcoll_member_read(record, &model->member);
     model->member.launch_rank_plus_1 = applicant->size ? applicant->rank + 1 : 0;
     if (zcoll_reader_has(record, "machine")) {
@@ -323,11 +335,10 @@ zcoll_status_t zcoll_handle_join(zcoll_registry_t *registry, void *client, void 
     if (!job)
         return zcoll_out_of_memory();
 
-    const bool resumes = zcoll_reader_has(record, "roster");
-    if (!resumes)
-        dismiss_predecessors(job, &applicant);
-    const zcoll_status_t status = resumes ? zcoll_resume(registry, job, &applicant.model, record)
-                                          : place(registry, job, &applicant, record);
+    ZCOLL_TRY(replace_connection(job, &applicant.model));
+    const zcoll_status_t status = zcoll_reader_has(record, "roster")
+                                      ? zcoll_resume(registry, job, &applicant.model, record)
+                                      : place(registry, job, &applicant, record);
     zcoll_run_t *run = *state ? ((zcoll_attendee_t *)*state)->run : NULL;
     if (run) {
         run->elastic |= applicant.elastic;

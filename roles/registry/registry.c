@@ -66,6 +66,7 @@ void zcoll_tell_seated(zcoll_formation_t *formation, zcoll_record_t *record)
 void zcoll_tell_over(const zcoll_attendee_t *attendee, const zcoll_cause_t *cause)
 {
     zcoll_record_t record = zcoll_record_of_cause("over", cause);
+    zcoll_record_add_flag(&record, "newcomer", !attendee->seat);
     zcoll_reply(attendee->run->registry, attendee->client, &record);
 }
 

@@ -101,12 +101,6 @@ static zcoll_status_t resume_with(zcoll_registry_t *registry, zcoll_job_t *job,
     DL_SEARCH_SCALAR(job->runs, run, id, roster->run);
     if (run && (!run->formation->formed || HASH_COUNT(run->attendees) >= ZCOLL_MAX_RANKS))
         return zcoll_fail(ZCOLL_EPROTO, "that run has not formed, or is full");
-    /* Records may have been lost with the earlier connection, so its rank was too. */
-    zcoll_attendee_t *earlier = run ? zcoll_attendee_find(run, model->member.id) : NULL;
-    if (earlier) {
-        zcoll_dismiss(earlier, true);
-        DL_SEARCH_SCALAR(job->runs, run, id, roster->run);
-    }
     if (!run && !(run = zcoll_run_new(registry, job, roster->run)))
         return zcoll_out_of_memory();
 

@@ -21,6 +21,7 @@ typedef struct {
     UT_hash_handle hh; /* by the member's id, in order of arrival */
     zcoll_run_t *run;
     void *client, **client_state;
+    uint64_t attempt; /* counts the member's connections */
     zcoll_member_t member;
     uint64_t machine;
     uint8_t cores[128]; /* a bit for each that it may use */
