@@ -90,13 +90,14 @@ static void commit(trainee_t *self)
     expect_ok(zcoll_commit(self->device, state, ZCOLL_COUNT(state), self->step));
 }
 
-static void restore(trainee_t *self)
+/* A rank that has missed a generation may have finished a step that the job then did not take. */
+static void restore(trainee_t *self, bool missed_generation)
 {
     const zcoll_buffer_t state[] = {{self->small, sizeof self->small},
                                     {self->large, sizeof self->large}};
     const uint64_t committed = self->step;
     expect_ok(zcoll_restore(self->device, state, ZCOLL_COUNT(state), &self->step));
-    expect(self->step >= committed);
+    expect(self->step + missed_generation >= committed);
     check_part(self, self->small, SMALL, self->step, "after a regroup");
     check_part(self, self->large, LARGE, self->step / LARGE_EVERY, "after a regroup");
 }
@@ -142,7 +143,7 @@ static void regroup(trainee_t *self)
     }
     self->slot->regrouping = false;
     expect(zcoll_generation(self->device) > before);
-    restore(self);
+    restore(self, zcoll_generation(self->device) > before + 1);
     sign_in(self, self->step);
 }
 
