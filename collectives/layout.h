@@ -21,6 +21,7 @@ typedef struct {
     int *seat_of; /* each member's seat */
     zcoll_runs_t tasks, nodes;
     bool basic;
+    bool crowded;      /* some member shares its cores */
     size_t chunk_size; /* bytes that one step handles */
 } zcoll_layout_t;
 

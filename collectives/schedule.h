@@ -11,7 +11,7 @@
 enum { ZCOLL_EAGER_SIZE = 32 * 1024 };
 
 /* A call whose larger buffer is smaller than this gains nothing by lending. */
-enum { ZCOLL_MIN_LENT_SIZE = 64 * 1024 };
+enum { ZCOLL_MIN_LENT_SIZE = 128 * 1024 };
 
 enum { ZCOLL_NOBODY = -1, ZCOLL_EVERYONE = -2 };
 

@@ -10,18 +10,21 @@ static inline int append(void *cursor, const char *bytes, size_t size)
     return 0;
 }
 
+#define PACK(what, value) msgpack_pack_##what(&(msgpack_packer){&at, append}, value)
+
 /* Flattened, so that the packer's callback becomes a few stores. */
 __attribute__((flatten)) void zcoll_header_pack(zcoll_packed_header_t *packed,
                                                 const zcoll_header_t *header)
 {
     char *at = packed->bytes;
-#define PACK(what, value) msgpack_pack_##what(&(msgpack_packer){&at, append}, value)
     PACK(array, header->kind == ZCOLL_CHUNK ? 11 : header->kind == ZCOLL_CREDIT ? 6 : 3);
     PACK(uint8, (uint8_t)header->kind);
     PACK(uint32, header->channel);
     if (header->kind <= ZCOLL_CREDIT) {
         PACK(uint64, header->key);
+        packed->sequence_at = (uint8_t)(at - packed->bytes);
         PACK(uint64, header->sequence);
+        packed->sequence_end = (uint8_t)(at - packed->bytes);
     }
     if (header->kind == ZCOLL_CHUNK) {
         const zcoll_signature_t *signature = &header->signature;
@@ -37,8 +40,15 @@ __attribute__((flatten)) void zcoll_header_pack(zcoll_packed_header_t *packed,
             PACK(uint8, header->tagged);
         PACK(uint64, header->value);
     }
-#undef PACK
     packed->size = (size_t)(at - packed->bytes);
+}
+
+__attribute__((flatten)) bool zcoll_header_resequence(zcoll_packed_header_t *packed,
+                                                      uint64_t sequence)
+{
+    char *at = packed->bytes + packed->sequence_at;
+    PACK(uint64, sequence);
+    return at == packed->bytes + packed->sequence_end;
 }
 
 bool zcoll_header_unpack(zcoll_header_t *header, msgpack_zone *zone, const void *bytes, size_t size)

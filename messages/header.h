@@ -27,9 +27,13 @@ typedef struct {
 typedef struct {
     size_t size;
     char bytes[ZCOLL_MAX_HEADER];
+    uint8_t sequence_at, sequence_end;
 } zcoll_packed_header_t;
 
 void zcoll_header_pack(zcoll_packed_header_t *packed, const zcoll_header_t *header);
+
+/* Give a chunk's header another sequence. False, leaving it spoilt, if that has another length. */
+bool zcoll_header_resequence(zcoll_packed_header_t *packed, uint64_t sequence);
 
 static inline zcoll_kind_t zcoll_packed_kind(const zcoll_packed_header_t *packed)
 {

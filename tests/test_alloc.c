@@ -60,7 +60,7 @@ static void allocate_at_random(rank_t *self)
     }
     for (int slot = 0; slot < SLOTS; slot++)
         expect_ok(zcoll_free(buffers[slot]));
-    expect(count_mappings("rw-s") == 0);
+    expect(count_mappings("rw-s") == 1 /* the counters */);
 }
 
 static void test_buffers_are_zeroed_aligned_and_apart(void **state)
@@ -99,7 +99,7 @@ static void allocate_many(rank_t *self)
     const int descriptors = count_entries("/proc/self/fd");
     for (int i = 0; i < COUNT; i++)
         buffers[i] = allocated(16 * ZCOLL_KIB);
-    expect(count_entries("/proc/self/fd") <= descriptors + 1 && count_mappings("rw-s") <= 8192);
+    expect(count_entries("/proc/self/fd") <= descriptors + 1 && count_mappings("rw-s") <= 8192 + 1);
     for (int i = 0; i < COUNT; i++)
         expect_ok(zcoll_free(buffers[i]));
 }
@@ -140,7 +140,7 @@ static void run_random_calls(rank_t *self)
 {
     for (uint64_t seed = 0; seed < 50; seed++) {
         trial_spec_t spec = trial_random(seed + 100 * (uint64_t)self->size, self->size, 0);
-        spec.count = (seed % 10 ? 70000 : 700000) / MAX(zcoll_type_size(spec.type), 1) + seed;
+        spec.count = (seed % 10 ? 200000 : 700000) / MAX(zcoll_type_size(spec.type), 1) + seed;
         spec.count /= spec.type == ZCOLL_STRUCT ? 12 : 1;
         spec.shared = seed % 4 || self->rank != (int)seed % self->size;
         trial_run(&spec, self->world);

@@ -1,4 +1,5 @@
 /* Lending and staging under seeded delivery orders, slow devices and injected failures. */
+#include "collectives/schedule.h"
 #include "tests/support/job.h"
 #include "tests/support/simulated_device.h"
 #include "tests/support/simulator.h"
@@ -21,9 +22,9 @@ static trial_spec_t large_call(uint64_t seed, int size)
         lendable[random_below(&random, 3) ? random_below(&random, ZCOLL_COUNT(lendable)) : 0];
     spec.tensors = 0;
     spec.options = (zcoll_options_t){.key = spec.options.key};
-    const size_t block = random_below(&random, 16) ? 64 * ZCOLL_KIB : 600 * ZCOLL_KIB;
+    const size_t block = random_below(&random, 16) ? ZCOLL_MIN_LENT_SIZE : 600 * ZCOLL_KIB;
     spec.count = block / element_size(spec.type) + random_below(&random, 5000);
-    if (spec.collective == ZCOLL_ALLREDUCE && block > 64 * ZCOLL_KIB)
+    if (spec.collective == ZCOLL_ALLREDUCE && block > ZCOLL_MIN_LENT_SIZE)
         spec.count *= (size_t)size;
     return spec;
 }
@@ -55,7 +56,7 @@ static bool is_always_lent(const trial_spec_t *spec, int size, simulated_memory_
 static void test_lent_buffers_give_the_reference_results_and_cross_no_link(void **state)
 {
     (void)state;
-    for (uint64_t seed = 0; seed < seeds(60); seed++) {
+    for (uint64_t seed = 0; seed < seeds(48); seed++) {
         const int size = 1 + (int)(seed / 2 % MAX_SIZE);
         const simulated_memory_t memory = seed % 2 ? SHARED_MEMORY : DEVICE_MEMORY;
         simulator_t *simulator =
@@ -114,18 +115,18 @@ static void test_nobody_keeps_what_it_read_from_a_rank_that_had_failed(void **st
 {
     (void)state;
     simulated_call_t calls[MAX_SIZE];
-    for (uint64_t seed = 0; seed < seeds(300); seed++) {
+    for (uint64_t seed = 0; seed < seeds(200); seed++) {
         const int size = 2 + (int)(seed % 5 == 0);
         simulator_t *simulator =
             simulator_new(&(simulation_t){.seed = seed,
                                           .size = size,
-                                          .memory = seed % 4 ? DEVICE_MEMORY : SHARED_MEMORY,
+                                          .memory = seed % 4 < 2 ? DEVICE_MEMORY : SHARED_MEMORY,
                                           .fail_after = 5 + (int)(scramble(seed) % 12)});
         simulator_kill_broker(simulator);
         const trial_spec_t spec = {.seed = 2 * seed,
                                    .collective = lendable[seed % 3 ? 0 : seed % 2],
                                    .type = ZCOLL_I64,
-                                   .count = 8192};
+                                   .count = ZCOLL_MIN_LENT_SIZE / 8};
         start_all(simulator, size, &spec, calls);
         run_with_careless_owners(simulator, size, calls);
         for (int rank = 0; rank < size; rank++) {

@@ -6,6 +6,9 @@
 /* Beyond this many ranks, a tree of cores beats a root that reads every input itself. */
 enum { MAX_RANKS_FOR_ONE_CORE = 4 };
 
+/* Where ranks share cores, lending's extra round costs each a turn, as long as copying this. */
+enum { WORTH_A_TURN = 64 * 1024 };
+
 /* ---- What is lent ---- */
 
 static bool spreads(const zcoll_args_t *args)
@@ -48,6 +51,8 @@ bool zcoll_wants_to_lend(const zcoll_args_t *args, const zcoll_layout_t *layout)
         return false;
     if (!args->lane)
         return layout->size > 1 &&
+               (!layout->crowded || whole_count(args, layout->size) * args->element_size >=
+                                        (size_t)layout->size * WORTH_A_TURN) &&
                (collective != ZCOLL_REDUCE || layout->size <= MAX_RANKS_FOR_ONE_CORE);
     const bool root = layout->self == args->peer, rooted = zcoll_traits[collective].rooted;
     const bool reads = !rooted || root || !spreads(args), writes = !rooted || root || spreads(args);
@@ -160,8 +165,8 @@ static void write_block_of_each(zcoll_schedule_t *schedule, size_t first)
     }
 }
 
-/* A reader gives the buffer back, and the lender confirms that its call was still running. Had it
- * failed and returned, what was read might be anything, and the reader fails with it. */
+/* A reader gives the buffer back. Had the lender failed and returned, what was read might be
+ * anything. Shared memory shows that by itself; a device's lender confirms that it had not. */
 static void give_back(zcoll_schedule_t *schedule)
 {
     const zcoll_args_t *args = schedule->args;
@@ -172,9 +177,10 @@ static void give_back(zcoll_schedule_t *schedule)
     for (int member = 0; member < size; member++)
         if (reads_from(args, member, self)) {
             add_await(schedule, member);
-            add_signal(schedule, member);
+            if (args->lane)
+                add_signal(schedule, member);
         }
-    for (int member = 0; member < size; member++)
+    for (int member = 0; member < size && args->lane; member++)
         if (reads_from(args, self, member))
             add_await(schedule, member);
 }

@@ -51,7 +51,24 @@ void zcoll_call_pack_header(zcoll_call_t *call, uint64_t count)
     zcoll_header_pack(&call->header, &header);
 }
 
-static void begin_running(zcoll_engine_t *engine, zcoll_call_t *call)
+/* Programs repeat their calls, and a small one's header and schedule are a good part of its time.
+ */
+static void keep_or_renew_shape(zcoll_call_t *call)
+{
+    const zcoll_args_t *args = &call->args;
+    zcoll_shape_t *shape = &call->written_for;
+    const bool repeats = shape->channel_plus_1 == call->group->channel + 1ULL &&
+                         zcoll_call_is_plain(call) && shape->key == args->key &&
+                         shape->peer == args->peer &&
+                         shape->signature.collective == args->signature.collective &&
+                         zcoll_signature_equal(&shape->signature, &args->signature);
+    if (!repeats)
+        shape->channel_plus_1 = 0;
+    if (!repeats || !zcoll_header_resequence(&call->header, call->sequence))
+        zcoll_call_pack_header(call, args->signature.count);
+}
+
+static inline void begin_running(zcoll_engine_t *engine, zcoll_call_t *call)
 {
     if (!call->running)
         DL_APPEND2(engine->running, call, prev_running, next_running);
@@ -201,8 +218,8 @@ void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args
     } else {
         call->sequence = args->peer >= 0 ? group->ledgers[args->peer].next_received : 0;
     }
-    zcoll_call_pack_header(call, args->signature.count);
     call->schedule.meets_first = queue && must_meet(queue, args, group->members.size);
+    keep_or_renew_shape(call);
     if (queue)
         join_queue(engine, call, queue);
     else

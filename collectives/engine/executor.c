@@ -12,12 +12,8 @@ static size_t size_of(const zcoll_call_t *call, const zcoll_step_t *step,
 
 /* ---- Credit ---- */
 
-static void grant_if_due(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow)
+static void grant(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow)
 {
-    const bool wanted = call->schedule.more || flow->expected > flow->granted;
-    if (!wanted || !call->matched ||
-        flow->granted >= flow->consumed + (uint64_t)ZCOLL_CREDIT_WINDOW * 3 / 4)
-        return;
     flow->granted = flow->consumed + ZCOLL_CREDIT_WINDOW;
     const zcoll_header_t credit = {.kind = ZCOLL_CREDIT,
                                    .channel = call->group->channel,
@@ -27,6 +23,14 @@ static void grant_if_due(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_
                                    .value = flow->granted};
     if (!zcoll_post_note(engine, flow->peer, &credit, ""))
         zcoll_group_out_of_memory(engine, call->group);
+}
+
+static inline void grant_if_due(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow)
+{
+    const bool wanted = call->schedule.more || flow->expected > flow->granted;
+    if (wanted && call->matched &&
+        flow->granted < flow->consumed + (uint64_t)ZCOLL_CREDIT_WINDOW * 3 / 4)
+        grant(engine, call, flow);
 }
 
 static uint64_t budget_cost(const zcoll_args_t *args)
@@ -81,7 +85,7 @@ static bool take(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t 
 {
     if (operand->place != ZCOLL_PEER)
         return true;
-    zcoll_flow_t *flow = &call->flows[operand->at];
+    zcoll_flow_t *flow = zcoll_flow_of(engine, call, (int)operand->at);
     if (flow->offer_due && !zcoll_drop_offer(engine, call, flow))
         return false;
     use_header_for(call, flow->member, call->group->members.self);
@@ -124,25 +128,28 @@ static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_ste
 }
 
 /* A staged window waits for its input. With loans, a chunk vouches for all that came before. */
-static bool lane_allows(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step)
+static bool memory_allows(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step)
 {
     if (call->access == ZCOLL_STAGED_ACCESS)
         return call->next_step > 0 || zcoll_lane_reached(engine, call, call->mark);
-    return step->to == ZCOLL_NOBODY || zcoll_lane_drained(engine, call);
+    return step->to == ZCOLL_NOBODY ||
+           (zcoll_lane_drained(engine, call) && zcoll_loan_stands(engine, call, step->to));
 }
 
 /* ---- Windows ---- */
 
-static void expect(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step,
+/* Returns whether the sender may need credit. */
+static bool expect(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_step_t *step,
                    const zcoll_operand_t *operand)
 {
     if (operand->place != ZCOLL_PEER)
-        return;
+        return false;
     zcoll_flow_t *flow = zcoll_flow_of(engine, call, (int)operand->at);
     flow->expected += size_of(call, step, operand);
     grant_if_due(engine, call, flow);
     if (!flow->peer->link)
         zcoll_ask_for_link(engine, flow->peer);
+    return flow->expected > ZCOLL_EAGER_SIZE;
 }
 
 void zcoll_call_write_steps(const zcoll_call_t *call, zcoll_schedule_t *schedule, size_t window)
@@ -154,33 +161,19 @@ void zcoll_call_write_steps(const zcoll_call_t *call, zcoll_schedule_t *schedule
     zcoll_schedule_write(schedule);
 }
 
-/* Programs repeat their calls, and writing a small one's schedule is a good part of its time. */
-static void write_or_keep_steps(zcoll_call_t *call, size_t window)
+static void write_window(zcoll_engine_t *engine, zcoll_call_t *call, size_t window)
 {
     const zcoll_args_t *args = &call->args;
     zcoll_schedule_t *schedule = &call->schedule;
     zcoll_shape_t *shape = &call->written_for;
-    const bool plain = window == 0 && !args->extras && !schedule->meets_first &&
-                       !args->blocks.starts && call->access == ZCOLL_DIRECT_ACCESS &&
-                       !zcoll_traits[args->signature.collective].pairwise_counts;
-    if (plain && shape->channel_plus_1 == call->group->channel + 1ULL &&
-        shape->peer == args->peer && shape->signature.collective == args->signature.collective &&
-        zcoll_signature_equal(&shape->signature, &args->signature))
-        return;
-    if (call->access == ZCOLL_OFFLOADED)
+    if (call->access == ZCOLL_OFFLOADED) {
         schedule->step_count = schedule->more = schedule->failed = false;
-    else if (call->access != ZCOLL_STAGED_ACCESS)
+    } else if (call->access == ZCOLL_STAGED_ACCESS) {
+        if (!zcoll_staging_turn(call, window))
+            schedule->failed = true;
+    } else if (!shape->channel_plus_1 || call->access == ZCOLL_LENT_ACCESS) {
         zcoll_call_write_steps(call, schedule, window);
-    else if (!zcoll_staging_turn(call, window))
-        schedule->failed = true;
-    const bool whole = plain && !schedule->more && !schedule->failed;
-    *shape = (zcoll_shape_t){whole ? call->group->channel + 1ULL : 0, args->signature, args->peer};
-}
-
-static void write_window(zcoll_engine_t *engine, zcoll_call_t *call, size_t window)
-{
-    zcoll_schedule_t *schedule = &call->schedule;
-    write_or_keep_steps(call, window);
+    }
     call->next_step = 0;
     if (schedule->scratch_size > call->scratch_capacity) {
         free(call->scratch);
@@ -189,10 +182,15 @@ static void write_window(zcoll_engine_t *engine, zcoll_call_t *call, size_t wind
     }
     if (schedule->failed || schedule->scratch_size > call->scratch_capacity)
         zcoll_group_out_of_memory(engine, call->group);
+    bool needs_credit = false;
     for (size_t i = 0; i < schedule->step_count; i++) {
-        expect(engine, call, &schedule->steps[i], &schedule->steps[i].left);
-        expect(engine, call, &schedule->steps[i], &schedule->steps[i].right);
+        needs_credit |= expect(engine, call, &schedule->steps[i], &schedule->steps[i].left);
+        needs_credit |= expect(engine, call, &schedule->steps[i], &schedule->steps[i].right);
     }
+    const bool whole = window == 0 && !schedule->more && !call->group->failure &&
+                       call->access == ZCOLL_DIRECT_ACCESS && zcoll_call_is_plain(call);
+    *shape = (zcoll_shape_t){whole ? call->group->channel + 1ULL : 0, args->signature, args->key,
+                             args->peer, needs_credit};
 }
 
 static bool begin(zcoll_engine_t *engine, zcoll_call_t *call)
@@ -222,7 +220,12 @@ static bool begin(zcoll_engine_t *engine, zcoll_call_t *call)
     if (((large || hinted || call->args.lane) && !zcoll_memory_begin(engine, call)) ||
         (collective == ZCOLL_SEND && !spend_budget(engine, call)))
         return false;
-    write_window(engine, call, 0);
+    /* A small call that repeats the last finds its steps, scratch and links ready. */
+    const zcoll_shape_t *shape = &call->written_for;
+    if (shape->channel_plus_1 && !shape->needs_credit && call->access == ZCOLL_DIRECT_ACCESS)
+        call->next_step = 0;
+    else
+        write_window(engine, call, 0);
     return call->scheduled = true;
 }
 
@@ -246,7 +249,7 @@ static bool wind_up(zcoll_engine_t *engine, zcoll_call_t *call)
 {
     if (call->access == ZCOLL_STAGED_ACCESS)
         zcoll_staging_store(call);
-    for (zcoll_flow_t *flow = call->used_flows; flow && call->offers_due; flow = flow->next)
+    for (zcoll_flow_t *flow = call->used_flows; flow; flow = flow->next)
         if (flow->offer_due && !zcoll_drop_offer(engine, call, flow))
             return false;
     return zcoll_lane_drained(engine, call);
@@ -282,7 +285,7 @@ void zcoll_call_advance(zcoll_engine_t *engine, zcoll_call_t *call)
             return;
         }
         const zcoll_step_t *step = &call->schedule.steps[call->next_step];
-        if (call->args.lane && !lane_allows(engine, call, step))
+        if (call->access != ZCOLL_DIRECT_ACCESS && !memory_allows(engine, call, step))
             return;
         if (step->lender != ZCOLL_NOBODY)
             zcoll_read_lent(call, step);

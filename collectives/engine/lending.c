@@ -14,6 +14,8 @@ typedef struct {
 
 struct zcoll_lending {
     zcoll_lane_t *lane;
+    zcoll_shared_lane_t shared; /* the lane of a call that has no device's */
+    zcoll_ticket_t tickets[ZCOLL_MAX_LENDERS];
     offer_t own;
     size_t offer_size;
     int told, heard;      /* how many members, in this round */
@@ -72,18 +74,24 @@ static size_t make_offer(zcoll_call_t *call, zcoll_lending_t *lending)
 
 void zcoll_lending_begin(zcoll_engine_t *engine, zcoll_call_t *call)
 {
-    if (!call->lending && !(call->lending = malloc(sizeof *call->lending))) {
+    if (!call->lending && !(call->lending = calloc(1, sizeof *call->lending))) {
         zcoll_group_out_of_memory(engine, call->group);
         return;
     }
     zcoll_lending_t *lending = call->lending;
-    lending->lane = call->args.lane ? call->args.lane : &zcoll_shared_lane;
+    lending->shared.lane.memory = &zcoll_shared_memory;
+    lending->lane = call->args.lane ? call->args.lane : &lending->shared.lane;
     lending->offer_size =
         zcoll_wants_to_lend(&call->args, call->group->layout) ? make_offer(call, lending) : 0;
     lending->told = lending->heard = 0;
     lending->proven = lending->offer_size && lending->own.proven;
     lending->vote = lending->result = true;
     call->talks = ZCOLL_OFFERING;
+}
+
+void zcoll_lending_end(zcoll_call_t *call, bool failed)
+{
+    zcoll_shared_memory.close(&call->lending->shared.lane, failed);
 }
 
 /* ---- Rounds. Their few bytes need no credit. ---- */
@@ -132,14 +140,17 @@ static bool hear(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow,
 static void borrow(zcoll_call_t *call, const zcoll_flow_t *flow, const offer_t *offer)
 {
     zcoll_lending_t *lending = call->lending;
+    zcoll_lane_t *lane = lending->lane;
+    void **lender = &flow->peer->lenders[offer->kind - 1];
     lending->proven &= offer->proven != 0;
+    lending->shared.borrowed = (zcoll_ticket_t){0};
     for (int side = 0; side < SIDES && lending->vote; side++) {
         const size_t size = lent_size(call, flow->member, side);
-        lending->vote =
-            size == 0 ||
-            (lending->buffers[side][flow->member] = lending->lane->memory->borrow(
-                 lending->lane, &flow->peer->lenders[offer->kind - 1], &offer->loans[side], size));
+        const char **buffer = &lending->buffers[side][flow->member];
+        if (size && !(*buffer = lane->memory->borrow(lane, lender, &offer->loans[side], size)))
+            lending->vote = false;
     }
+    lending->tickets[flow->member] = lending->shared.borrowed;
 }
 
 /* Once one has declined, the rest can wait: the schedule drops each as it comes to it. */
@@ -193,10 +204,10 @@ bool zcoll_lending_settle(zcoll_engine_t *engine, zcoll_call_t *call)
         if (!tell_all(engine, call, &lending->own, lending->offer_size) ||
             !hear_offers(engine, call))
             return false;
-        call->offers_due = lending->offer_size == 0;
-        call->talks = call->offers_due || lending->proven ? ZCOLL_SETTLED : ZCOLL_VOTING;
+        const bool declined = lending->offer_size == 0;
+        call->talks = declined || lending->proven ? ZCOLL_SETTLED : ZCOLL_VOTING;
         lending->told = lending->heard = 0;
-        if (!call->offers_due && lending->proven)
+        if (!declined && lending->proven)
             accept_loans(engine, call);
     }
     if (call->talks == ZCOLL_VOTING) {
@@ -218,6 +229,16 @@ bool zcoll_drop_offer(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *
 }
 
 /* ---- Reading ---- */
+
+bool zcoll_loan_stands(zcoll_engine_t *engine, zcoll_call_t *call, int member)
+{
+    if (zcoll_ticket_is_valid(&call->lending->tickets[member]))
+        return true;
+    zcoll_flow_t *flow = zcoll_flow_of(engine, call, member);
+    while (zcoll_inbox_pump(engine, flow->peer))
+        continue;
+    return zcoll_call_await(call, flow, false);
+}
 
 void zcoll_read_lent(zcoll_call_t *call, const zcoll_step_t *step)
 {
@@ -249,8 +270,7 @@ void zcoll_read_lent(zcoll_call_t *call, const zcoll_step_t *step)
 
 void zcoll_forget_lender(zcoll_peer_t *peer)
 {
-    const zcoll_memory_t *const kinds[ZCOLL_KINDS] = {zcoll_shared_lane.memory,
-                                                      zcoll_device_memory};
+    const zcoll_memory_t *const kinds[ZCOLL_KINDS] = {&zcoll_shared_memory, zcoll_device_memory};
     for (int kind = 0; kind < ZCOLL_KINDS; kind++) {
         if (peer->lenders[kind])
             kinds[kind]->forget(peer->lenders[kind]);

@@ -55,10 +55,12 @@ void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call, bool failed)
         zcoll_offload_end(call->group); /* or NCCL's kernel would hold the lane for ever */
     if (lane)
         lane->memory->close(lane, failed);
+    else if (call->lending)
+        zcoll_lending_end(call, failed);
     call->args.lane = NULL;
     call->talks = ZCOLL_NOT_BEGUN;
     call->access = ZCOLL_DIRECT_ACCESS;
-    call->awaits_lane = call->offers_due = false;
+    call->awaits_lane = false;
     if (engine->has_stale_lenders)
         zcoll_forget_departed_lenders(engine);
 }

@@ -124,11 +124,13 @@ struct zcoll_group {
     bool failed_before_entry;
 };
 
-/* All that a plain call's schedule depends on. */
+/* All that a plain call's schedule and header depend on, but for its sequence. */
 typedef struct {
     uint64_t channel_plus_1; /* 0 for none */
     zcoll_signature_t signature;
+    uint64_t key;
     int peer;
+    bool needs_credit;
 } zcoll_shape_t;
 
 struct zcoll_call {
@@ -156,7 +158,7 @@ struct zcoll_call {
     /* A spare call has not begun, and has direct access. */
     enum { ZCOLL_NOT_BEGUN, ZCOLL_OFFLOADING, ZCOLL_OFFERING, ZCOLL_VOTING, ZCOLL_SETTLED } talks;
     enum { ZCOLL_DIRECT_ACCESS, ZCOLL_STAGED_ACCESS, ZCOLL_LENT_ACCESS, ZCOLL_OFFLOADED } access;
-    bool offers_due, has_unmarked_work;
+    bool has_unmarked_work;
     uint64_t mark; /* of the lane's work that the call needs next */
     char *staged;
     zcoll_lending_t *lending;
@@ -255,6 +257,14 @@ static inline const char *zcoll_call_name(const zcoll_call_t *call)
 static inline bool zcoll_call_is_tagged(const zcoll_call_t *call)
 {
     return call->args.signature.collective >= ZCOLL_SEND;
+}
+
+/* Whether its shape says all about it, unless it turns out to have several windows or loans. */
+static inline bool zcoll_call_is_plain(const zcoll_call_t *call)
+{
+    const zcoll_args_t *args = &call->args;
+    return !args->extras && !args->lane && !args->blocks.starts && !call->schedule.meets_first &&
+           !zcoll_traits[args->signature.collective].pairwise_counts;
 }
 
 static inline zcoll_flow_t *zcoll_flow_of(zcoll_engine_t *engine, zcoll_call_t *call, int member)
@@ -371,6 +381,10 @@ bool zcoll_lane_drained(zcoll_engine_t *engine, zcoll_call_t *call);
 void zcoll_lending_begin(zcoll_engine_t *engine, zcoll_call_t *call);
 bool zcoll_lending_settle(zcoll_engine_t *engine, zcoll_call_t *call);
 bool zcoll_drop_offer(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow);
+void zcoll_lending_end(zcoll_call_t *call, bool failed);
+
+/* False if the member is known to have taken its buffers back. The call then waits to hear why. */
+bool zcoll_loan_stands(zcoll_engine_t *engine, zcoll_call_t *call, int member);
 void zcoll_read_lent(zcoll_call_t *call, const zcoll_step_t *step);
 void zcoll_forget_lender(zcoll_peer_t *peer);
 

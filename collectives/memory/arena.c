@@ -18,6 +18,8 @@ enum {
     MIN_SHARED_SIZE = 16 * 1024, /* smaller ones gain nothing by it, and come from the heap */
     MAX_SHARED_BLOCKS = 8192,    /* each is a mapping, of which a process may have 65,530 */
     MIN_FILE_SIZE = 64 * 1024 * 1024,
+    COUNTERS = 8192, /* they begin the file, and fill whole pages of any size */
+    COUNTERS_SIZE = COUNTERS * sizeof(uint64_t),
 };
 
 typedef struct block {
@@ -35,6 +37,8 @@ static struct {
     zcoll_whereabouts_t file; /* there is none while its size is 0 */
     block_t *blocks;
     int block_count;
+    _Atomic uint64_t *counters;
+    bool counter_is_taken[COUNTERS];
 } arena;
 
 /* Ranges that overlap are equal. */
@@ -73,8 +77,10 @@ static void leave_the_file_to_the_parent(void)
             mprotect(block->start, block->size, PROT_READ);
         block->state = INHERITED;
     }
-    if (arena.file.file_size)
+    if (arena.file.file_size) {
+        munmap(arena.counters, COUNTERS_SIZE);
         close(file);
+    }
     memset(&arena, 0, sizeof arena);
     release_lock();
 }
@@ -99,12 +105,14 @@ static bool open_file(size_t size)
     struct stat status;
     if (file < 0)
         return false;
-    if (fstat(file, &status) != 0 || ftruncate(file, (off_t)size) != 0) {
+    if (fstat(file, &status) != 0 || ftruncate(file, (off_t)size) != 0 ||
+        (arena.counters = mmap(NULL, COUNTERS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)) ==
+            MAP_FAILED) {
         close(file);
         return false;
     }
     arena.file = (zcoll_whereabouts_t){(uint64_t)getpid(), (uint64_t)file, status.st_dev,
-                                       status.st_ino,      size,           0};
+                                       status.st_ino, .file_size = size};
     return true;
 }
 
@@ -131,6 +139,7 @@ static bool place_in_file(block_t *block, size_t size)
 {
     const size_t page = (size_t)getpagesize();
     block->size = zcoll_divide_up(size, page) * page;
+    block->offset = COUNTERS_SIZE;
     block_t *after = arena.blocks;
     for (; after && block->offset + block->size > after->offset; after = after->next)
         block->offset = after->offset + after->size;
@@ -222,16 +231,38 @@ zcoll_status_t zcoll_free(void *buffer)
                               "zcoll_free: %p is not from zcoll_alloc, or is free already", buffer);
 }
 
-bool zcoll_arena_locate(const void *buffer, size_t size, zcoll_whereabouts_t *whereabouts)
+/* ---- Loans ---- */
+
+static _Atomic uint64_t *take_counter(void)
+{
+    bool *taken = memchr(arena.counter_is_taken, false, COUNTERS);
+    if (!taken)
+        return NULL;
+    *taken = true;
+    return &arena.counters[taken - arena.counter_is_taken];
+}
+
+void zcoll_arena_return_counter(_Atomic uint64_t *counter)
+{
+    take_lock();
+    arena.counter_is_taken[counter - arena.counters] = false;
+    release_lock();
+}
+
+bool zcoll_arena_lend(const void *buffer, size_t size, _Atomic uint64_t **counter,
+                      zcoll_whereabouts_t *whereabouts)
 {
     enter();
     const block_t *block = block_around(buffer);
     const size_t within = block ? (size_t)((const char *)buffer - block->start) : 0;
-    const bool shared = block && block->state == SHARED && size <= block->size - within;
-    if (shared) {
+    const bool lent = block && block->state == SHARED && size <= block->size - within &&
+                      (*counter || (*counter = take_counter()));
+    if (lent) {
         *whereabouts = arena.file;
         whereabouts->offset = block->offset + within;
+        whereabouts->counter_index = (uint64_t)(*counter - arena.counters);
+        whereabouts->counter_value = **counter;
     }
     release_lock();
-    return shared;
+    return lent;
 }

@@ -21,13 +21,34 @@ typedef struct view {
 
 static bool lend(zcoll_lane_t *lane, const void *buffer, size_t size, zcoll_loan_t *loan)
 {
-    (void)lane;
     zcoll_whereabouts_t whereabouts;
-    if (!zcoll_arena_locate(buffer, size, &whereabouts))
+    if (!zcoll_arena_lend(buffer, size, &((zcoll_shared_lane_t *)lane)->counter, &whereabouts))
         return false;
     loan->region = whereabouts.file_size;
     memcpy(loan->words, &whereabouts, sizeof whereabouts);
     return true;
+}
+
+/* The two fences pair: a reader that saw what the owner wrote after failing sees the counter too.
+ */
+static void close_lane(zcoll_lane_t *lane, bool failed)
+{
+    zcoll_shared_lane_t *self = (zcoll_shared_lane_t *)lane;
+    if (!self->counter)
+        return;
+    if (failed) {
+        ++*self->counter;
+        atomic_thread_fence(memory_order_seq_cst);
+    }
+    zcoll_arena_return_counter(self->counter);
+    self->counter = NULL;
+}
+
+bool zcoll_ticket_is_valid(const zcoll_ticket_t *ticket)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return !ticket->counter ||
+           atomic_load_explicit(ticket->counter, memory_order_relaxed) == ticket->value;
 }
 
 static bool is_the_file(const struct stat *status, const zcoll_whereabouts_t *file)
@@ -58,25 +79,34 @@ static void *map_file(const zcoll_whereabouts_t *file)
     return start;
 }
 
-static const void *borrow(zcoll_lane_t *lane, void **lender, const zcoll_loan_t *loan, size_t size)
+static const char *view_of(void **lender, const zcoll_whereabouts_t *file)
 {
-    (void)lane;
-    zcoll_whereabouts_t file;
-    memcpy(&file, loan->words, sizeof file);
-    if (file.offset > file.file_size || size > file.file_size - file.offset)
-        return NULL;
     view_t *view = *lender;
-    if (view && view->file.inode == file.inode && view->file.file_size >= file.file_size)
-        return view->start + file.offset;
+    if (view && view->file.inode == file->inode && view->file.file_size >= file->file_size)
+        return view->start;
     view = malloc(sizeof *view);
-    const char *start = view ? map_file(&file) : MAP_FAILED;
+    const char *start = view ? map_file(file) : MAP_FAILED;
     if (start == MAP_FAILED) {
         free(view);
         return NULL;
     }
-    *view = (view_t){*lender, start, file};
+    *view = (view_t){*lender, start, *file};
     *lender = view;
-    return start + file.offset;
+    return start;
+}
+
+static const void *borrow(zcoll_lane_t *lane, void **lender, const zcoll_loan_t *loan, size_t size)
+{
+    zcoll_whereabouts_t where;
+    memcpy(&where, loan->words, sizeof where);
+    const bool within = where.offset <= where.file_size && size <= where.file_size - where.offset &&
+                        where.counter_index < where.file_size / sizeof(uint64_t);
+    const char *file = within ? view_of(lender, &where) : NULL;
+    if (!file)
+        return NULL;
+    ((zcoll_shared_lane_t *)lane)->borrowed =
+        (zcoll_ticket_t){(const _Atomic uint64_t *)file + where.counter_index, where.counter_value};
+    return file + where.offset;
 }
 
 static void forget(void *lender)
@@ -121,7 +151,9 @@ static void fold(zcoll_lane_t *lane, const zcoll_fold_t *job)
     }
 }
 
-static const zcoll_memory_t shared_memory = {
-    .copy = copy, .fold = fold, .lend = lend, .borrow = borrow, .forget = forget};
-
-zcoll_lane_t zcoll_shared_lane = {&shared_memory, NULL};
+const zcoll_memory_t zcoll_shared_memory = {.close = close_lane,
+                                            .copy = copy,
+                                            .fold = fold,
+                                            .lend = lend,
+                                            .borrow = borrow,
+                                            .forget = forget};

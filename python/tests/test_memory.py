@@ -23,6 +23,7 @@ def test_an_array_is_shaped_as_numpy_would(shape):
 
 
 def test_the_memory_lives_as_long_as_any_view():
+    zcoll.Memory(100_000)  # the first one also maps what they all share
     gc.collect()
     before = mappings("rw-s")
     view = zcoll.empty(100_000)[10:]
@@ -47,7 +48,7 @@ def test_bad_requests_are_refused():
 def test_ranks_read_each_others_arrays():
     @on_ranks(3)
     def _(world):
-        array = zcoll.empty((400, 100), np.int32)
+        array = zcoll.empty((1000, 100), np.int32)
         array[:] = np.arange(100) * (world.rank + 1)
         world.allreduce(array)
         assert (array == np.arange(100) * 6).all()

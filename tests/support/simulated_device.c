@@ -59,7 +59,7 @@ static void do_next(lane_t *self)
     else if (work->kind == COPY || job->input_count == 1)
         memmove(job->out, job->inputs[0], job->count * zcoll_type_size(job->type));
     else
-        zcoll_shared_lane.memory->fold(&zcoll_shared_lane, job);
+        zcoll_shared_memory.fold(NULL, job);
     free(work);
 }
 
