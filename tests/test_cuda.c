@@ -212,6 +212,7 @@ static void reuse_and_free(rank_t *self)
         expect(!stand_in || (stand_in->ipc_opens == round + 1U && stand_in->ipc_mappings == 1));
         objects = stand_in ? stand_in->objects : 0;
     }
+    job_meet(); /* a rank that leaves is unmapped at once */
     zcoll_device_destroy(&self->device);
     expect(!stand_in || stand_in->ipc_mappings == 0);
 }
