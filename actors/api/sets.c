@@ -176,7 +176,9 @@ zcoll_status_t zcoll_sets_init(zcoll_device_t *device, const zcoll_config_t *con
         zcoll_set_t *set;
         if (id > 0)
             ZCOLL_TRY(make(&set, device, &config->sets[id - 1]));
-        else if (!(device->world = set = new_world(device, device->size)))
+        else if ((set = new_world(device, device->size)))
+            device->world = set;
+        else
             return zcoll_out_of_memory();
         ZCOLL_TRY(install(set, id));
         device->initial_sets[device->initial_count++] = set;
