@@ -47,5 +47,6 @@ uint64_t script_number(script_t *line);
 char *script_text(script_t *line);
 
 /* One value as msgpack, in memory of exactly its size: 7, -7, 7.0, true, false, nil, text,
- * #binary, [ a list ] or { key value }. After the word !, the rest of the line as it is. */
+ * #binary, [ a list ], { key value }, or ( and a value to pack as binary. After the word !, the
+ * rest of the line as it is. */
 zcoll_record_t script_value(script_t *line);

@@ -165,7 +165,7 @@ static void hear(script_t *line)
     zcoll_reader_t reader;
     zcoll_reader_open(&reader, record.bytes, record.size);
     if (zcoll_reader_is(&reader, "roster"))
-        free(zcoll_roster_read(&reader, SIZE));
+        free(zcoll_roster_read(&reader));
     else
         zcoll_engine_hear(member->engine, &reader);
     zcoll_reader_close(&reader);

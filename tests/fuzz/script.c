@@ -69,17 +69,22 @@ static void pack_word(msgpack_packer *packer, script_t word)
 
 static void pack_value(msgpack_packer *packer, script_t *line, int depth)
 {
-    const bool map = depth < MAX_DEPTH && script_word(line, "{");
-    if (!map && !(depth < MAX_DEPTH && script_word(line, "["))) {
+    const msgpack_sbuffer *buffer = packer->data;
+    const bool nested = depth < MAX_DEPTH && script_word(line, "(");
+    const bool map = !nested && depth < MAX_DEPTH && script_word(line, "{");
+    if (!nested && !map && !(depth < MAX_DEPTH && script_word(line, "["))) {
         pack_word(packer, take_until(line, ' '));
         return;
     }
     /* A head with a count of 16 bits, to fill in afterwards. */
-    const msgpack_sbuffer *buffer = packer->data;
-    (map ? msgpack_pack_map : msgpack_pack_array)(packer, UINT16_MAX);
+    (nested ? msgpack_pack_bin : map ? msgpack_pack_map : msgpack_pack_array)(packer, UINT16_MAX);
     const size_t head_end = buffer->size;
-    unsigned count = 0;
-    for (; line->at < line->end && !script_word(line, map ? "}" : "]"); count++)
+    size_t count = 0;
+    if (nested) {
+        pack_value(packer, line, depth + 1);
+        count = buffer->size - head_end;
+    }
+    for (; !nested && line->at < line->end && !script_word(line, map ? "}" : "]"); count++)
         for (int part = 0; part <= map; part++)
             pack_value(packer, line, depth + 1);
     buffer->data[head_end - 2] = (char)(count >> 8);
