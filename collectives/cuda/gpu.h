@@ -55,7 +55,8 @@ void zcoll_gpu_leave(const zcoll_visit_t *visit);
 
 /* Until the end of the block. If it fails, the context is gone, and nothing may be done in it. */
 #define ZCOLL_VISIT(visit, gpu)                                                                    \
-    const zcoll_visit_t visit __attribute__((cleanup(zcoll_gpu_leave))) = zcoll_gpu_enter(gpu)
+    const zcoll_visit_t visit __attribute__((cleanup(zcoll_gpu_leave), unused)) =                  \
+        zcoll_gpu_enter(gpu)
 
 /* ---- During a visit ---- */
 
