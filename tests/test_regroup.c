@@ -1,5 +1,5 @@
 /* zcoll_regroup and snapshots, in real jobs. */
-#include "tests/support/job.h"
+#include "tests/support/regrouping.h"
 #include "tests/support/usage.h"
 
 #include <pthread.h>
@@ -8,17 +8,6 @@
 #include <unistd.h>
 
 enum { LARGE = 1 << 20 };
-
-static zcoll_set_t *regroup_to(rank_t *self, int rank, int size)
-{
-    const int before = zcoll_generation(self->device);
-    expect_ok(zcoll_regroup(self->device, NULL));
-    self->world = zcoll_world(self->device);
-    expect(zcoll_generation(self->device) > before);
-    expect(zcoll_size(self->world) == size && zcoll_rank(self->world) == rank);
-    expect_set_works(self->world);
-    return self->world;
-}
 
 /* ---- Losing a rank in a large call ---- */
 
@@ -167,31 +156,6 @@ static void test_a_majority_starts_without_a_rank_that_never_came(void **state)
 
 /* ---- Snapshots and newcomers ---- */
 
-static void commit_step(rank_t *self, uint64_t step, size_t size)
-{
-    char *bytes = malloc(size);
-    memset(bytes, (int)step, size);
-    const zcoll_buffer_t buffers[] = {{&step, sizeof step}, {NULL, 0}, {bytes, size}};
-    expect_ok(zcoll_commit(self->device, buffers, 3, step));
-    free(bytes);
-}
-
-static void expect_step(rank_t *self, uint64_t expected, size_t size)
-{
-    char *bytes = calloc(size, 1);
-    uint64_t inner = 0, step;
-    zcoll_buffer_t buffers[] = {{&inner, sizeof inner}, {NULL, 0}, {bytes, size - 1}};
-    expect_error(zcoll_restore(self->device, buffers, 3, &step), ZCOLL_EINVAL, "buffer 2 ");
-    expect_error(zcoll_restore(self->device, buffers, 2, &step), ZCOLL_EINVAL, "3 buffers, not 2");
-    expect(inner == 0);
-    buffers[2].size = size;
-    expect_ok(zcoll_restore(self->device, buffers, 3, &step));
-    expect(step == expected && inner == expected && zcoll_snapshot(self->device)->step == step);
-    for (size_t i = 0; i < size; i++)
-        expect(bytes[i] == (char)expected);
-    free(bytes);
-}
-
 static void end_on_different_steps(rank_t *self)
 {
     expect(!zcoll_snapshot(self->device));
@@ -209,13 +173,6 @@ static void test_every_member_ends_with_the_newest_snapshot(void **state)
 {
     (void)state;
     job_run(&(job_t){.size = 4, .mixed_links = true}, end_on_different_steps);
-}
-
-static void wait_for_a_failure(rank_t *self, const char *phrase)
-{
-    char never;
-    expect_error(zcoll_recv(self->world, &never, 1, ZCOLL_U8, ZCOLL_ANY_RANK, 0, NULL, NULL),
-                 ZCOLL_EPEER, phrase);
 }
 
 /* Ranks 0 and 1 are the job. Process 2 is a newcomer from the start; 3 finds no room until 0 dies.
