@@ -77,6 +77,17 @@ static size_t chunk_size(const zcoll_layout_t *layout, int cache_kib)
     return size;
 }
 
+/* Twice this rank's share of the last level. Ranks that take turns on a core share it too. */
+static size_t uncached_size(const zcoll_layout_t *layout, const zcoll_member_t *own)
+{
+    if (own->shared_cache_kib == 0)
+        return SIZE_MAX;
+    int sharers = zcoll_team_of_node(layout).size;
+    if (own->shared_cache_cores > 0 && !own->crowded)
+        sharers = MIN(sharers, own->shared_cache_cores);
+    return 2 * (size_t)own->shared_cache_kib * ZCOLL_KIB / (size_t)sharers;
+}
+
 zcoll_layout_t *zcoll_layout_new(const zcoll_members_t *set, const zcoll_member_t *members)
 {
     const size_t size = (size_t)set->size;
@@ -115,6 +126,8 @@ zcoll_layout_t *zcoll_layout_new(const zcoll_members_t *set, const zcoll_member_
     }
     free(placings);
     layout->chunk_size = chunk_size(layout, cache_kib);
+    layout->uncached_size =
+        set->self < 0 ? SIZE_MAX : uncached_size(layout, &members[set->ranks[set->self]]);
     return layout;
 }
 

@@ -130,6 +130,27 @@ static void test_seats_keep_nodes_and_tasks_together_in_rank_order(void **state)
     free(layout);
 }
 
+static size_t uncached_mib(zcoll_member_t each, int size)
+{
+    const zcoll_member_t members[] = {each, each, each, each};
+    zcoll_layout_t *layout =
+        zcoll_layout_new(&(zcoll_members_t){(int[]){0, 1, 2, 3}, size, 0}, members);
+    const size_t mib = layout->uncached_size >> 20;
+    free(layout);
+    return mib;
+}
+
+static void test_the_last_cache_is_divided_among_the_ranks_that_share_it(void **state)
+{
+    (void)state;
+    zcoll_member_t member = {.shared_cache_kib = 32 * 1024, .shared_cache_cores = 2};
+    assert_int_equal(uncached_mib(member, 1), 64);
+    assert_int_equal(uncached_mib(member, 4), 32);
+    member.crowded = true;
+    assert_int_equal(uncached_mib(member, 4), 16);
+    assert_int_equal(uncached_mib((zcoll_member_t){0}, 4), SIZE_MAX >> 20);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -138,6 +159,7 @@ int main(void)
         cmocka_unit_test(test_each_rank_sends_to_those_whose_parent_it_is),
         cmocka_unit_test(test_a_broadcast_passes_between_task_heads_first),
         cmocka_unit_test(test_seats_keep_nodes_and_tasks_together_in_rank_order),
+        cmocka_unit_test(test_the_last_cache_is_divided_among_the_ranks_that_share_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,9 @@
 
 #include <assert.h>
 
+/* Fewer elements would not pay for the fence that follows them. */
+enum { MIN_STREAMED_COUNT = 2048 };
+
 static bool is_plain_copy(const zcoll_step_t *step)
 {
     /* Even a reduction over one rank makes a BOOL 0 or 1. */
@@ -55,13 +58,16 @@ __attribute__((noinline)) static void run_reducer(const zcoll_reducer_t *reducer
 }
 
 static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *left,
-                const char *right, char *out, size_t count)
+                const char *right, char *out, size_t count, bool streams)
 {
     const zcoll_args_t *args = &call->args;
     assert(left && out);
     if (is_plain_copy(step)) {
-        if (out != left)
-            memcpy(out, left, count * zcoll_width(args, step->out.type));
+        const size_t size = count * zcoll_width(args, step->out.type);
+        if (out != left && streams)
+            zcoll_kernel_stream(out, left, size);
+        else if (out != left)
+            memcpy(out, left, size);
         return;
     }
     const bool divides = step->finishes && args->signature.op == ZCOLL_AVG;
@@ -73,11 +79,44 @@ static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *
                                .right_type = step->right.type,
                                .out_type = step->out.type,
                                .op = args->signature.op,
-                               .divisor = divides ? call->group->members.size : 0};
+                               .divisor = divides ? call->group->members.size : 0,
+                               .streams = streams};
     if (args->type != ZCOLL_STRUCT)
         zcoll_kernel_run(&pass);
     else if (right)
         run_reducer(&args->extras->reducer, &pass);
+}
+
+/* ---- Large outputs: written past the caches, their old bytes need not be fetched first ---- */
+
+static bool reads_from(const zcoll_call_t *call, const zcoll_step_t *step,
+                       const zcoll_operand_t *operand, uintptr_t start, size_t size)
+{
+    if (!zcoll_is_callers(operand))
+        return false;
+    const uintptr_t read = (uintptr_t)address_of(call, operand, NULL);
+    return read < start + size && start < read + step->count * call->args.element_size;
+}
+
+/* Not what this window also reads, which is in the cache or soon wanted there. */
+__attribute__((noinline)) static bool should_stream(const zcoll_call_t *call,
+                                                    const zcoll_step_t *step, const char *out)
+{
+    const zcoll_args_t *args = &call->args;
+    const zcoll_schedule_t *schedule = &call->schedule;
+    const size_t count = MAX(args->count, args->blocks.longest * (size_t)schedule->layout->size);
+    if (step->out.place != ZCOLL_OUTPUT || args->type == ZCOLL_STRUCT ||
+        count * args->element_size < schedule->layout->uncached_size ||
+        (step->to != ZCOLL_NOBODY && !is_plain_copy(step)))
+        return false;
+    const size_t size = step->count * args->element_size;
+    for (size_t i = 0; i < schedule->step_count; i++) {
+        const zcoll_step_t *other = &schedule->steps[i];
+        if (reads_from(call, other, &other->left, (uintptr_t)out, size) ||
+            reads_from(call, other, &other->right, (uintptr_t)out, size))
+            return false;
+    }
+    return true;
 }
 
 /* ---- Grouped calls: the input and output are the tensors, one after another ---- */
@@ -120,7 +159,7 @@ static void run_by_tensor(const zcoll_call_t *call, const zcoll_step_t *step,
         char *out = address_in_group(call, &step->out, NULL, tensor, within, done);
         run(call, step, address_in_group(call, &step->left, data->left, tensor, within, done),
             address_in_group(call, &step->right, data->right, tensor, within, done),
-            out ? out : sent, count);
+            out ? out : sent, count, false);
         if (out && sent)
             memcpy(sent, out, count * sent_width);
         sent = sent ? sent + count * sent_width : NULL;
@@ -169,6 +208,7 @@ const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
      * measures slower: its stores must first win the link's lines from the peer's cache, which
      * memcpy's whole-line stores need not. */
     out = out ? out : data->sent;
-    run(call, step, left, address_of(call, &step->right, data->right), out, step->count);
-    return out;
+    const bool streams = step->count >= MIN_STREAMED_COUNT && should_stream(call, step, out);
+    run(call, step, left, address_of(call, &step->right, data->right), out, step->count, streams);
+    return streams && is_plain_copy(step) ? left : out;
 }
