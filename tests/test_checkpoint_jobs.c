@@ -84,7 +84,7 @@ static void every_rank_hears_what_went_wrong_and_the_set_goes_on(void **state)
     assert_ok(stored_save(20, 2, 0));
     command_run(*state, 0, "touch file; rm " FOLDER "/*2/shard-00001*");
     job_run(&(job_t){.size = 3, .by_hand = true}, meet_trouble);
-    assert_contains(job_shared(), "resuming from zcoll-checkpoint-000001 (step 10), since");
+    assert_contains((char *)job_shared(), "resuming from zcoll-checkpoint-000001 (step 10), since");
 }
 
 static void bad_arrays_are_refused_and_leave_nothing(void **state)
