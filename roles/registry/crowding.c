@@ -25,9 +25,8 @@ static int compare_cgroups(const void *left, const void *right)
 /* The ranks that fit in what these share; INT_MAX if nothing is known of it. */
 static int room_on_cores(void *const *sharers, int count)
 {
-    const zcoll_attendee_t *first = sharers[0];
     int cores = 0;
-    for (size_t i = 0; i < sizeof first->cores; i++) {
+    for (size_t i = 0; i < sizeof((zcoll_attendee_t *)NULL)->cores; i++) {
         unsigned any = 0;
         for (int sharer = 0; sharer < count; sharer++)
             any |= ((const zcoll_attendee_t *)sharers[sharer])->cores[i];
