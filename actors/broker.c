@@ -2,6 +2,7 @@
 #include "actors/actor.h"
 #include "actors/mailbox.h"
 #include "messages/router.h"
+#include "roles/directory.h"
 #include "roles/registry.h"
 #include "support/basics.h"
 #include "support/bell.h"
@@ -26,6 +27,7 @@ struct zcoll_broker {
     void *context;
     zcoll_router_t *router;
     zcoll_registry_t *registry;
+    zcoll_directory_t *directory;
     zcoll_mailbox_t exits;
     zcoll_actor_t *actor;
     _Atomic double linger;
@@ -37,6 +39,11 @@ static void send_to_clients(void *context, void *const *clients, int count,
 {
     zcoll_broker_t *self = context;
     zcoll_router_send(self->router, (zcoll_client_t *const *)clients, count, record);
+}
+
+static void add_status(void *context, zcoll_record_t *status, const char *job)
+{
+    zcoll_directory_add_status(((zcoll_broker_t *)context)->directory, status, job);
 }
 
 static bool has_spare_descriptor(const zcoll_broker_t *self)
@@ -71,6 +78,21 @@ static bool refuse_join_if_full(zcoll_broker_t *self, const zcoll_delivery_t *de
     return true;
 }
 
+static void deliver(zcoll_broker_t *self, const zcoll_delivery_t *delivery)
+{
+    if (delivery->frame_count == 0) {
+        zcoll_registry_lose(delivery->state);
+        zcoll_directory_lose(self->directory, delivery->client);
+        return;
+    }
+    const void *bytes = zmq_msg_data(delivery->frames);
+    const size_t size = zmq_msg_size(delivery->frames);
+    const bool is_member = *delivery->state;
+    if ((is_member || !zcoll_directory_receive(self->directory, delivery->client, bytes, size)) &&
+        !refuse_join_if_full(self, delivery))
+        zcoll_registry_receive(self->registry, delivery->client, delivery->state, bytes, size);
+}
+
 static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
 {
     zcoll_broker_t *self = context;
@@ -79,15 +101,11 @@ static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
     for (zcoll_letter_t *letter; (letter = zcoll_mailbox_take(&self->exits)); free(letter)) {
         const exit_letter_t *report = (const exit_letter_t *)letter->bytes;
         zcoll_registry_report_exit(self->registry, report->job, (int)letter->number, report->how);
+        zcoll_directory_report_exit(self->directory, report->job, (int)letter->number, report->how);
     }
     zcoll_delivery_t delivery;
-    for (int i = 0; i < RECORDS_A_TURN && zcoll_router_next(self->router, &delivery); i++) {
-        if (delivery.frame_count == 0)
-            zcoll_registry_lose(delivery.state);
-        else if (!refuse_join_if_full(self, &delivery))
-            zcoll_registry_receive(self->registry, delivery.client, delivery.state,
-                                   zmq_msg_data(delivery.frames), zmq_msg_size(delivery.frames));
-    }
+    for (int i = 0; i < RECORDS_A_TURN && zcoll_router_next(self->router, &delivery); i++)
+        deliver(self, &delivery);
     zcoll_pollset_wake_by(set, zcoll_registry_tick(self->registry, zcoll_now()));
     zcoll_router_arm(self->router, set);
     zcoll_pollset_add_fd(set, self->exits.bell, ZMQ_POLLIN);
@@ -95,9 +113,11 @@ static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
         return true;
 
     const double now = zcoll_now();
+    if (self->stop_at == 0 && self->linger > 0)
+        zcoll_directory_close(self->directory);
     if (self->stop_at == 0)
         self->stop_at = now + self->linger;
-    if (!zcoll_registry_in_use(self->registry))
+    if (!zcoll_registry_in_use(self->registry) && !zcoll_directory_in_use(self->directory))
         self->stop_at = fmin(self->stop_at, now + PARTING);
     zcoll_pollset_wake_by(set, self->stop_at);
     return now < self->stop_at && zcoll_router_has_clients(self->router);
@@ -140,8 +160,9 @@ static zcoll_status_t set_up(zcoll_broker_t *self, const char *bind, const char 
     zcoll_endpoint_format(self->address, endpoint.host, zcoll_address_port(&address));
 
     self->registry = zcoll_registry_new(&(zcoll_registry_host_t){
-        self, send_to_clients, !zcoll_address_is_loopback(&address), zcoll_find_fate, NULL});
-    if (!self->registry)
+        self, send_to_clients, !zcoll_address_is_loopback(&address), zcoll_find_fate, add_status});
+    self->directory = zcoll_directory_new(&(zcoll_directory_host_t){self, send_to_clients});
+    if (!self->registry || !self->directory)
         return zcoll_out_of_memory();
     return zcoll_actor_start(&self->actor, &(zcoll_behaviour_t){turn, self, true});
 }
@@ -177,6 +198,7 @@ void zcoll_broker_destroy(zcoll_broker_t **broker)
     if (self->actor && !zcoll_actor_stop(self->actor))
         return;
     zcoll_registry_destroy(self->registry);
+    zcoll_directory_destroy(self->directory);
     zcoll_router_destroy(self->router);
     zcoll_context_destroy(self->context);
     zcoll_mailbox_free(&self->exits);

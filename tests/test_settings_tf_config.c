@@ -52,8 +52,14 @@ static void an_evaluator_stands_alone_and_a_ps_has_no_rank(void **state)
     assert_int_equal(config->size, 1);
     assert_null(config->broker);
     assert_string_equal(config->role, "evaluator");
-    assert_refused("a ps task has no rank",
-                   VARIABLES(tf_config(KUBEFLOW("{'type':'ps','index':0}"))));
+    assert_string_equal(config->coordinator, "head:7733");
+
+    config = config_from(VARIABLES(tf_config(KUBEFLOW("{'type':'ps','index':0}"))));
+    assert_string_equal(config->coordinator, "mnist-ps-0.team.svc:2222");
+    assert_true(config->embed_coordinator);
+    zcoll_device_t *device;
+    assert_int_equal(zcoll_device_new(&device, config), ZCOLL_EINVAL);
+    assert_contains(zcoll_last_error(), "a ps task has no rank");
 }
 
 static void an_empty_cluster_or_a_single_task_is_a_world_of_one(void **state)

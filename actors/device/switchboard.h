@@ -5,6 +5,7 @@
 #include "actors/device/uplink.h"
 #include "messages/link.h"
 #include "messages/member.h"
+#include "messages/router.h"
 
 typedef struct zcoll_switchboard zcoll_switchboard_t;
 
@@ -44,6 +45,10 @@ void zcoll_switchboard_destroy(zcoll_switchboard_t *switchboard);
 /* Listen on the side that faces the broker, and put the addresses in `member`. */
 zcoll_status_t zcoll_switchboard_listen(zcoll_switchboard_t *switchboard,
                                         const zcoll_route_t *route, zcoll_member_t *member);
+
+/* Once it listens: a router beside its own sockets, in another context, for the caller to own. */
+zcoll_status_t zcoll_switchboard_add_router(const zcoll_switchboard_t *switchboard, void *context,
+                                            zcoll_router_t **router, char advertised[64]);
 
 /* Answer the peers of this roster, which must stay until the switchboard is closed. */
 zcoll_status_t zcoll_switchboard_open(zcoll_switchboard_t *switchboard,

@@ -14,7 +14,7 @@ typedef struct {
     zcoll_config_t config; /* first, so that freeing it frees its texts */
     char broker[ZCOLL_MAX_ADDRESS], job[ZCOLL_MAX_JOB + 1], interface[ZCOLL_MAX_HOST];
     char token[ZCOLL_MAX_TOKEN + 1], token_origin[ZCOLL_MAX_ORIGIN];
-    char trace[PATH_MAX];
+    char trace[PATH_MAX], checkpoints[PATH_MAX], coordinator[ZCOLL_MAX_ADDRESS];
 } settings_t;
 
 static zcoll_status_t read_ports(zcoll_config_t *config)
@@ -110,7 +110,42 @@ static zcoll_status_t choose_leader(settings_t *settings, const zcoll_launch_t *
                           launch->name, launch->rank, launch->size);
     zcoll_endpoint_format(settings->broker, leader.host,
                           leader.port ? leader.port : leader_port(settings));
-    settings->config.embed_broker = launch->rank == 0;
+    return ZCOLL_OK;
+}
+
+/* Roles meet at the named broker, else at one that ps 0 runs, else at that of rank 0. */
+static zcoll_status_t choose_coordinator(settings_t *settings, const zcoll_launch_t *launch,
+                                         bool broker_is_named)
+{
+    zcoll_config_t *config = &settings->config;
+    zcoll_endpoint_t first_ps;
+    if (broker_is_named || launch->ps_count == 0) {
+        config->coordinator = launch->alone && *settings->broker ? settings->broker : NULL;
+        return ZCOLL_OK;
+    }
+    if (zcoll_endpoint_parse_host(&first_ps, launch->first_ps) != ZCOLL_OK)
+        return zcoll_fail(ZCOLL_EINVAL, "the address of ps 0: %s", zcoll_last_error());
+    if (!*first_ps.host)
+        return zcoll_fail(ZCOLL_EINVAL, "the job has ps tasks, but nothing says where; set "
+                                        "ZCOLL_BROKER to a running broker, or use TF_CONFIG");
+    /* Beside rank 0's port, in case the two share a host. */
+    zcoll_endpoint_format(settings->coordinator, first_ps.host,
+                          first_ps.port ? first_ps.port : leader_port(settings) - 1);
+    config->coordinator = settings->coordinator;
+    config->embed_coordinator = strcmp(launch->role, "ps") == 0 && launch->rank == 0;
+    return ZCOLL_OK;
+}
+
+static zcoll_status_t read_roles(settings_t *settings, const zcoll_launch_t *launch)
+{
+    zcoll_config_t *config = &settings->config;
+    config->role = launch->role;
+    config->ps_count = launch->ps_count;
+    config->trainers = launch->trainers;
+    config->supervised = launch->supervised;
+    ZCOLL_TRY(zcoll_variable_text("ZCOLL_CHECKPOINTS", settings->checkpoints,
+                                  sizeof settings->checkpoints));
+    config->checkpoints = *settings->checkpoints ? settings->checkpoints : NULL;
     return ZCOLL_OK;
 }
 
@@ -122,13 +157,11 @@ static zcoll_status_t read_job(settings_t *settings)
     ZCOLL_TRY(read_elasticity(config));
     config->rank = launch.rank;
     config->size = launch.size;
-    config->role = launch.role;
+    ZCOLL_TRY(read_roles(settings, &launch));
     config->job = strcpy(settings->job, "default");
     ZCOLL_TRY(zcoll_variable_text("ZCOLL_JOB", settings->job, ZCOLL_MAX_NAME + 1));
     if (launch.run)
         zcoll_append(settings->job, sizeof settings->job, "/%016" PRIx64, launch.run);
-    if (launch.alone)
-        return ZCOLL_OK;
 
     zcoll_endpoint_t endpoint;
     ZCOLL_TRY(zcoll_variable_text("ZCOLL_BROKER", settings->broker, sizeof settings->broker));
@@ -141,11 +174,16 @@ static zcoll_status_t read_job(settings_t *settings)
                           "%s is set, but nothing gives this process a rank; set "
                           "ZCOLL_RANK and ZCOLL_SIZE",
                           *settings->broker ? "ZCOLL_BROKER" : "ZCOLL_LEADER");
-    if (!*settings->broker && launch.size == 1)
-        return ZCOLL_OK;
-    if (!*settings->broker)
+    const bool named = *settings->broker;
+    const bool has_leader =
+        launch.alone ? !launch.ps_count && launch.trainers > 1 : launch.size > 1;
+    if (!named && has_leader)
         ZCOLL_TRY(choose_leader(settings, &launch));
-    config->broker = settings->broker;
+    ZCOLL_TRY(choose_coordinator(settings, &launch, named));
+    config->broker = *settings->broker && !launch.alone ? settings->broker : NULL;
+    config->embed_broker = config->broker && !named && launch.rank == 0;
+    if (!config->broker && !config->coordinator)
+        return ZCOLL_OK;
     config->token = settings->token;
     config->token_origin = settings->token_origin;
     return zcoll_token_find(settings->token, settings->token_origin);

@@ -50,33 +50,63 @@ static void read_first_slurm_host(zcoll_launch_t *launch, const char *variable)
 
 static zcoll_status_t from_zcoll(zcoll_launch_t *launch)
 {
-    return read_place(launch, "ZCOLL_RANK", "ZCOLL_RANK", "ZCOLL_SIZE");
+    const char *roles[ZCOLL_NO_ROLE + 1];
+    for (int i = 0; i <= ZCOLL_NO_ROLE; i++)
+        roles[i] = zcoll_role_name((zcoll_role_t)i);
+    int role = ZCOLL_NO_ROLE;
+    ZCOLL_TRY(zcoll_variable_word("ZCOLL_ROLE", roles, &role));
+    ZCOLL_TRY(read_place(launch, "ZCOLL_RANK", "ZCOLL_RANK", "ZCOLL_SIZE"));
+    launch->alone = role == ZCOLL_PS || role == ZCOLL_EVALUATOR;
+    if (!launch->name && !launch->alone)
+        return ZCOLL_OK;
+    launch->name = "ZCOLL_RANK";
+    launch->role = roles[role];
+    launch->supervised = zcoll_variable_is_set("ZCOLL_TRAINERS");
+    launch->ps_count = role == ZCOLL_PS ? launch->size : 0;
+    launch->trainers = launch->alone ? 0 : launch->size;
+    ZCOLL_TRY(zcoll_variable_int("ZCOLL_PS", 0, ZCOLL_PS_MAX_TASKS, &launch->ps_count));
+    return zcoll_variable_int("ZCOLL_TRAINERS", 0, ZCOLL_MAX_RANKS, &launch->trainers);
+}
+
+static zcoll_status_t from_cluster(zcoll_launch_t *launch, const zcoll_cluster_t *cluster)
+{
+    zcoll_task_t task;
+    ZCOLL_TRY(zcoll_cluster_task(cluster, &task));
+    if (task.role == ZCOLL_NO_ROLE && task.collective_leader && *task.collective_leader)
+        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: there is no task.type; add \"task\": "
+                                        "{\"type\": \"worker\", \"index\": 0}, or the like");
+    if (task.role == ZCOLL_NO_ROLE)
+        return ZCOLL_OK;
+    const zcoll_cluster_job_t chief = zcoll_cluster_job(cluster, "chief"),
+                              workers = zcoll_cluster_job(cluster, "worker"),
+                              ps = zcoll_cluster_job(cluster, "ps");
+    const bool serves = task.role == ZCOLL_PS;
+    *launch = (zcoll_launch_t){.name = "TF_CONFIG",
+                               .rank = serves ? task.position : task.id_in_cluster,
+                               .size = serves ? ps.count : task.worker_count,
+                               .role = zcoll_role_name(task.role),
+                               .alone = serves || task.role == ZCOLL_EVALUATOR,
+                               .ps_count = ps.count,
+                               .trainers = chief.count + workers.count};
+    if (launch->trainers)
+        zcoll_append(launch->leader, sizeof launch->leader, "%s",
+                     (chief.count ? chief : workers).addresses[0]);
+    if (ps.count)
+        zcoll_append(launch->first_ps, sizeof launch->first_ps, "%s", ps.addresses[0]);
+    /* Not the whole cluster: tasks that disagree about it should meet, and be told so. */
+    launch->run = zcoll_hash(launch->leader, strlen(launch->leader), 0);
+    return ZCOLL_OK;
 }
 
 static zcoll_status_t from_tf_config(zcoll_launch_t *launch)
 {
     if (!zcoll_variable_is_set("TF_CONFIG"))
         return ZCOLL_OK;
-    zcoll_task_t task;
-    if (zcoll_task_read(&task, NULL) != ZCOLL_OK)
-        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: %s", zcoll_last_error());
-    if (task.role == ZCOLL_NO_ROLE && task.collective_leader && *task.collective_leader)
-        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: there is no task.type; add \"task\": "
-                                        "{\"type\": \"worker\", \"index\": 0}, or the like");
-    if (task.role == ZCOLL_NO_ROLE)
-        return ZCOLL_OK;
-    if (task.role == ZCOLL_PS)
-        return zcoll_fail(ZCOLL_EINVAL, "TF_CONFIG: a ps task has no rank; the world is the chief "
-                                        "and the workers");
-    *launch = (zcoll_launch_t){.name = "TF_CONFIG",
-                               .rank = task.id_in_cluster,
-                               .size = task.worker_count,
-                               .role = zcoll_role_name(task.role),
-                               .alone = task.role == ZCOLL_EVALUATOR};
-    zcoll_append(launch->leader, sizeof launch->leader, "%s", task.leader_address);
-    /* Not the whole cluster: tasks that disagree about it should meet, and be told so. */
-    launch->run = zcoll_hash(launch->leader, strlen(launch->leader), 0);
-    return ZCOLL_OK;
+    zcoll_cluster_t *cluster;
+    ZCOLL_TRY(zcoll_cluster_new(&cluster, NULL));
+    const zcoll_status_t status = from_cluster(launch, cluster);
+    zcoll_cluster_destroy(&cluster);
+    return status;
 }
 
 static zcoll_status_t from_torchrun(zcoll_launch_t *launch)

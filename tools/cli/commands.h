@@ -4,6 +4,7 @@
 
 int run_command(int argc, char **argv);
 int broker_command(int argc, char **argv);
+int ps_command(int argc, char **argv);
 int status_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 int plan_command(int argc, char **argv);

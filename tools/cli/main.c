@@ -16,6 +16,7 @@ static const struct {
 } commands[] = {
     {"run", run_command, "start the ranks of a job on this host"},
     {"broker", broker_command, "run a broker, for jobs that span hosts"},
+    {"ps", ps_command, "serve tensors as one of a job's parameter servers"},
     {"status", status_command, "show who is in a job, and who waits for whom"},
     {"bench", bench_command, "time collectives and count wrong elements"},
     {"plan", plan_command, "print the rings and trees for a layout of devices"},

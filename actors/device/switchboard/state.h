@@ -3,7 +3,6 @@
 
 #include "actors/device/switchboard.h"
 #include "messages/links/stream.h"
-#include "messages/router.h"
 #include "support/basics.h"
 
 #include <sys/un.h>
@@ -49,6 +48,7 @@ struct zcoll_switchboard {
     int answering;
     zcoll_tls_t *tls;
     zcoll_router_t *router;
+    zcoll_address_t local;
     zcoll_member_t addresses;
     bool listening;
 };

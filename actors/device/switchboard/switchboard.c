@@ -96,6 +96,17 @@ static void advertise(char text[sizeof((zcoll_member_t){0}.tcp)], const zcoll_ad
     zcoll_append(text, sizeof((zcoll_member_t){0}.tcp), "%s", endpoint);
 }
 
+zcoll_status_t zcoll_switchboard_add_router(const zcoll_switchboard_t *self, void *context,
+                                            zcoll_router_t **router, char advertised[64])
+{
+    const zcoll_switchboard_settings_t *settings = &self->settings;
+    zcoll_address_t address = self->local;
+    zcoll_address_set_port(&address, settings->first_port);
+    ZCOLL_TRY(zcoll_router_new(router, context, settings->secrets, &address, settings->last_port));
+    advertise(advertised, &address);
+    return ZCOLL_OK;
+}
+
 static zcoll_status_t listen_on_network(zcoll_switchboard_t *self)
 {
     const zcoll_switchboard_settings_t *settings = &self->settings;
@@ -115,13 +126,11 @@ static zcoll_status_t listen_on_network(zcoll_switchboard_t *self)
                               strerror(errno));
         advertise(self->addresses.tcp, &address);
     }
-    if (offers(self, ZCOLL_LINK_ZMQ)) {
-        zcoll_address_set_port(&address, settings->first_port);
-        ZCOLL_TRY(zcoll_router_new(&self->router, settings->context, settings->secrets, &address,
-                                   settings->last_port));
-        advertise(self->addresses.zmq, &address);
-    }
-    return ZCOLL_OK;
+    self->local = address;
+    return offers(self, ZCOLL_LINK_ZMQ)
+               ? zcoll_switchboard_add_router(self, settings->context, &self->router,
+                                              self->addresses.zmq)
+               : ZCOLL_OK;
 }
 
 zcoll_status_t zcoll_switchboard_listen(zcoll_switchboard_t *self, const zcoll_route_t *route,

@@ -1,0 +1,164 @@
+/* The pieces of pushes and pulls, on their way to and from the shards. */
+#include "roles/ps/server/state.h"
+
+zcoll_shard_t *zcoll_shard_find(const zcoll_server_t *self, uint64_t id)
+{
+    zcoll_shard_t *shard;
+    HASH_FIND_BYHASHVALUE(hh, self->shards, &id, sizeof id, (unsigned)id, shard);
+    return shard;
+}
+
+zcoll_status_t zcoll_server_add_shard(zcoll_server_t *self, const zcoll_ps_tensor_t *spec,
+                                      zcoll_shard_t **added)
+{
+    zcoll_shard_t *shard = zcoll_shard_find(self, zcoll_tensor_id(spec->name));
+    if (shard) {
+        HASH_DEL(self->shards, shard);
+        zcoll_shard_destroy(shard);
+    }
+    if (HASH_COUNT(self->shards) == ZCOLL_PS_MAX_TENSORS)
+        return zcoll_fail(ZCOLL_EINVAL, "a job may have %d tensors", ZCOLL_PS_MAX_TENSORS);
+    ZCOLL_TRY(zcoll_shard_new(&shard, spec, self->host.ps_count, self->host.index));
+    HASH_ADD_BYHASHVALUE(hh, self->shards, id, sizeof shard->id, (unsigned)shard->id, shard);
+    if (!ZCOLL_HASHED(shard)) {
+        zcoll_shard_destroy(shard);
+        return zcoll_out_of_memory();
+    }
+    *added = shard;
+    return ZCOLL_OK;
+}
+
+typedef struct {
+    const char *at, *end;
+    bool with_values;
+
+    zcoll_ps_piece_t piece;
+    zcoll_shard_t *shard;
+    const char *rows, *values;
+    size_t bytes; /* of the piece's values */
+} walk_t;
+
+static walk_t walk_of(const char *bytes, size_t size, bool with_values)
+{
+    return (walk_t){.at = bytes, .end = bytes + size, .with_values = with_values};
+}
+
+/* False at the end, and before a piece that is bad. */
+static bool next_piece(const zcoll_server_t *self, walk_t *walk)
+{
+    zcoll_ps_piece_t *piece = &walk->piece;
+    const size_t left = (size_t)(walk->end - walk->at);
+    if (left < sizeof *piece)
+        return false;
+    memcpy(piece, walk->at, sizeof *piece);
+    if (!(walk->shard = zcoll_shard_find(self, piece->tensor)) || piece->count > ZCOLL_PS_CHUNK ||
+        piece->kind > ZCOLL_PUSH_ASSIGN)
+        return false;
+    const size_t front = sizeof *piece + piece->row_count * sizeof(uint64_t);
+    walk->bytes = zcoll_piece_elements(piece) * walk->shard->element_size;
+    const size_t size = front + (walk->with_values ? walk->bytes : 0);
+    walk->rows = walk->at + sizeof *piece;
+    if (size > left || !zcoll_shard_holds(walk->shard, piece, walk->rows) ||
+        (walk->with_values && piece->kind == ZCOLL_PUSH_GRADIENT &&
+         walk->shard->spec.optimizer.kind == ZCOLL_NO_OPTIMIZER))
+        return false;
+    walk->values = walk->at + front;
+    walk->at += size;
+    return true;
+}
+
+size_t zcoll_pull_size(const zcoll_server_t *self, const zcoll_ps_message_t *pull)
+{
+    size_t size = 0;
+    walk_t walk = walk_of(pull->payload, pull->size, false);
+    while (next_piece(self, &walk))
+        size += walk.bytes;
+    return walk.at == walk.end && size <= ZCOLL_PS_CHUNK ? size : SIZE_MAX;
+}
+
+void zcoll_pull_fill(const zcoll_server_t *self, const zcoll_ps_message_t *pull, char *into)
+{
+    for (walk_t walk = walk_of(pull->payload, pull->size, false); next_piece(self, &walk);
+         into += walk.bytes)
+        zcoll_shard_pull(walk.shard, &walk.piece, walk.rows, into);
+}
+
+static bool apply(zcoll_server_t *self, zcoll_session_t *session, const char *bytes, size_t size)
+{
+    walk_t walk = walk_of(bytes, size, true);
+    while (next_piece(self, &walk)) {
+        const zcoll_ps_mode_t mode = walk.shard->spec.mode;
+        const bool gathered =
+            walk.piece.kind == ZCOLL_PUSH_GRADIENT && mode != ZCOLL_ASYNC && session->rank >= 0;
+        if (!(walk.piece.flags & ZCOLL_PIECE_INITIAL) || walk.shard->creator == session->id)
+            zcoll_shard_push(walk.shard, &walk.piece, walk.rows, walk.values, gathered);
+        session->contributes |= gathered;
+        self->round_needs_chief |= gathered && mode == ZCOLL_SYNC;
+    }
+    return walk.at == walk.end;
+}
+
+static void finish(zcoll_server_t *self, zcoll_session_t *session)
+{
+    session->push = ZCOLL_APPLIED;
+    session->admitted = session->sequence;
+    self->in_round += session->contributes && !session->in_round;
+    session->in_round |= session->contributes;
+}
+
+void zcoll_session_apply_staged(zcoll_server_t *self, zcoll_session_t *session)
+{
+    apply(self, session, session->stage, session->staged);
+    finish(self, session);
+}
+
+static bool stage(zcoll_server_t *self, zcoll_session_t *session, const zcoll_ps_message_t *push)
+{
+    const size_t size = session->staged + push->size;
+    const size_t limit = zcoll_stage_limit(self->host.trainer_count);
+    if (size > limit || push->size == 0)
+        return false;
+    if (size > session->stage_capacity) {
+        const size_t capacity = MIN(2 * size, limit);
+        char *grown = realloc(session->stage, capacity);
+        if (!grown)
+            return false;
+        session->stage = grown;
+        session->stage_capacity = capacity;
+    }
+    walk_t walk = walk_of(push->payload, push->size, true);
+    while (next_piece(self, &walk))
+        continue;
+    if (walk.at != walk.end)
+        return false;
+    memcpy(session->stage + session->staged, push->payload, push->size);
+    session->staged = size;
+    session->push = push->last ? ZCOLL_STAGED : ZCOLL_STAGING;
+    return true;
+}
+
+bool zcoll_session_take_push(zcoll_server_t *self, zcoll_session_t *session,
+                             const zcoll_ps_message_t *push)
+{
+    if (push->index < session->received)
+        return true; /* it came before, on an earlier link */
+    const bool streams = session->push == ZCOLL_STREAMING;
+    if (push->index > session->received || (!streams && session->push > ZCOLL_STAGING) ||
+        !(streams ? apply(self, session, push->payload, push->size) : stage(self, session, push)))
+        return false;
+    session->received++;
+    if (streams && push->last)
+        finish(self, session);
+    return true;
+}
+
+void zcoll_session_warn_if_torn(const zcoll_server_t *self, const zcoll_session_t *session)
+{
+    if (session->push != ZCOLL_STREAMING)
+        return;
+    char line[ZCOLL_MAX_TEXT] = "";
+    zcoll_append(line, sizeof line,
+                 "has only a part of a push by %s, which was too large to stage and broke off",
+                 session->name.text);
+    self->host.warn(self->host.context, line);
+}

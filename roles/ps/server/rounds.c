@@ -1,0 +1,128 @@
+/* Waiting for the other trainers: the rounds of the synchronous modes, and the barrier. Each ps
+ * works this out for itself, from the same pushes. */
+#include "roles/ps/server/state.h"
+
+void zcoll_server_hear_trainers(zcoll_server_t *self, const uint8_t *trainers, int count)
+{
+    for (int rank = 0; rank < MIN(count, self->host.trainer_count); rank++)
+        if (trainers[rank] != ZCOLL_UNSEEN)
+            self->presence[rank] = trainers[rank];
+}
+
+const uint8_t *zcoll_server_trainers(const zcoll_server_t *self)
+{
+    return self->presence;
+}
+
+static bool is_awaited(const zcoll_server_t *self, int rank, bool barrier)
+{
+    const zcoll_session_t *session = self->trainers[rank].session;
+    if (self->trainers[rank].silent > self->host.patience ||
+        (rank == 0 && !barrier && !self->round_needs_chief))
+        return false;
+    if (session && (session->in_barrier || (session->in_round && !barrier)))
+        return false;
+    /* The broker's news of a death may overtake the last pushes. */
+    return (session && (session->connection || zcoll_in_doubt(session))) ||
+           self->presence[rank] <= ZCOLL_PRESENT;
+}
+
+static bool awaits_anyone(const zcoll_server_t *self, bool barrier)
+{
+    for (int rank = 0; rank < self->host.trainer_count; rank++)
+        if (is_awaited(self, rank, barrier))
+            return true;
+    return false;
+}
+
+void zcoll_rounds_release(zcoll_server_t *self)
+{
+    for (zcoll_session_t *session = self->sessions; session; session = session->hh.next)
+        session->in_round = false;
+    self->in_round = 0;
+    self->round_needs_chief = false;
+}
+
+static bool end_round_if_due(zcoll_server_t *self)
+{
+    if (!self->in_round || self->cut.paused || awaits_anyone(self, false))
+        return false;
+    for (zcoll_shard_t *shard = self->shards; shard; shard = shard->hh.next)
+        if (shard->addends)
+            zcoll_shard_end_round(shard);
+    zcoll_rounds_release(self);
+    return true;
+}
+
+static bool anyone_in_barrier(const zcoll_server_t *self)
+{
+    for (int rank = 0; self->questions && rank < self->host.trainer_count; rank++)
+        if (self->trainers[rank].session && self->trainers[rank].session->in_barrier)
+            return true;
+    return false;
+}
+
+static bool open_barrier_if_due(zcoll_server_t *self)
+{
+    if (!anyone_in_barrier(self) || awaits_anyone(self, true))
+        return false;
+    for (zcoll_session_t *session = self->sessions; session; session = session->hh.next) {
+        session->passed_barrier |= session->in_barrier;
+        session->in_barrier = false;
+    }
+    return true;
+}
+
+bool zcoll_rounds_progress(zcoll_server_t *self)
+{
+    return end_round_if_due(self) || open_barrier_if_due(self);
+}
+
+zcoll_status_t zcoll_handle_barrier(zcoll_server_t *self, zcoll_session_t *session,
+                                    zcoll_reader_t *question, zcoll_record_t *answer)
+{
+    (void)self, (void)question;
+    if (session->rank < 0)
+        return zcoll_fail(ZCOLL_EINVAL, "the barrier is for the chief and the workers");
+    session->in_barrier = !session->passed_barrier;
+    if (session->passed_barrier)
+        *answer = zcoll_record_new("done");
+    return ZCOLL_OK;
+}
+
+/* One that has never been seen may be slow to start, so only its launcher can give up on it. */
+void zcoll_rounds_tick(zcoll_server_t *self, double seconds)
+{
+    const bool barrier = !self->in_round;
+    if (self->cut.paused || (barrier && !anyone_in_barrier(self)))
+        return;
+    for (int rank = 0; rank < self->host.trainer_count; rank++) {
+        zcoll_trainer_t *trainer = &self->trainers[rank];
+        if (!is_awaited(self, rank, barrier) || (!trainer->session && !self->presence[rank]))
+            continue;
+        trainer->silent = trainer->session ? trainer->session->silent : trainer->silent + seconds;
+        if (trainer->silent <= self->host.patience)
+            continue;
+        char line[ZCOLL_MAX_TEXT] = "";
+        zcoll_append(line, sizeof line, "goes on without %s, which has been silent for %g s",
+                     (trainer->session ? trainer->session->name : zcoll_rank_name(rank, NULL)).text,
+                     self->host.patience);
+        self->host.warn(self->host.context, line);
+    }
+}
+
+void zcoll_rounds_name_missing(const zcoll_server_t *self, bool barrier, char *text,
+                               size_t capacity)
+{
+    enum { NAMED = 3 };
+    int count = 0;
+    for (int rank = 0; rank < self->host.trainer_count; rank++) {
+        const zcoll_session_t *session = self->trainers[rank].session;
+        if (is_awaited(self, rank, barrier) && count++ < NAMED)
+            zcoll_append(text, capacity, "%s%s%s", count > 1 ? ", " : "",
+                         (session ? session->name : zcoll_rank_name(rank, NULL)).text,
+                         session ? "" : " (which has not come)");
+    }
+    if (count > NAMED)
+        zcoll_append(text, capacity, " and %d more", count - NAMED);
+}
