@@ -1,6 +1,7 @@
 /* Lending. A call that may lend begins with an offer from every rank to every other. If all offer
  * one kind of memory, and each can map the others', they read it where it lies; else all copy. */
 #include "collectives/engine/state.h"
+#include "collectives/kernels/kernels.h"
 #include "collectives/memory/shared.h"
 
 enum { INPUT, OUTPUT, SIDES };
@@ -188,7 +189,10 @@ static bool count_votes(zcoll_engine_t *engine, zcoll_call_t *call)
 static void accept_loans(zcoll_engine_t *engine, zcoll_call_t *call)
 {
     const offer_t *own = &call->lending->own;
-    if (!call->lending->vote)
+    /* What was mapped of a rank that has gone may have been given up. */
+    if (!call->lending->vote && call->group->departed >= 0)
+        zcoll_call_fail_for_departure(engine, call, call->group->departed);
+    else if (!call->lending->vote)
         zcoll_group_failf(engine, call->group, ZCOLL_EPROTO,
                           "%s: %s was lent memory that it cannot find", zcoll_call_name(call),
                           zcoll_name_of(engine, engine->rank).text);
@@ -250,8 +254,11 @@ void zcoll_read_lent(zcoll_call_t *call, const zcoll_step_t *step)
     call->has_unmarked_work = true;
     if (step->lender != ZCOLL_EVERYONE) {
         const char *from = buffers[step->lender] + step->left.at;
-        if (from != out)
-            lane->memory->copy(lane, out, from, step->count * args->element_size);
+        const size_t size = step->count * args->element_size;
+        if (from != out && call->schedule.streams && !args->lane)
+            zcoll_kernel_stream(out, from, size);
+        else if (from != out)
+            lane->memory->copy(lane, out, from, size);
         return;
     }
     const int size = call->group->members.size;

@@ -101,11 +101,12 @@ static void enter(void)
 
 static bool open_file(size_t size)
 {
-    const int file = memfd_create("zcoll-buffers", MFD_CLOEXEC);
+    const int file = memfd_create("zcoll-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     struct stat status;
     if (file < 0)
         return false;
-    if (fstat(file, &status) != 0 || ftruncate(file, (off_t)size) != 0 ||
+    if (fstat(file, &status) != 0 || fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK) != 0 ||
+        ftruncate(file, (off_t)size) != 0 ||
         (arena.counters = mmap(NULL, COUNTERS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)) ==
             MAP_FAILED) {
         close(file);

@@ -68,7 +68,10 @@ static void *map_file(const zcoll_whereabouts_t *file)
                                : -1;
     if (descriptor < 0)
         return MAP_FAILED;
-    void *start = fstat(descriptor, &status) == 0 && is_the_file(&status, file)
+    /* Only a memfd can be sealed, and one that cannot shrink cannot make a reader fault. */
+    const int seals = fcntl(descriptor, F_GET_SEALS);
+    void *start = seals > 0 && seals & F_SEAL_SHRINK && fstat(descriptor, &status) == 0 &&
+                          is_the_file(&status, file)
                       ? mmap(NULL, file->file_size, PROT_READ, MAP_SHARED, descriptor, 0)
                       : MAP_FAILED;
     close(descriptor);
