@@ -16,8 +16,8 @@ extern "C" {
  * only the timeout counts; 0 is 300 s, or none for a newcomer that waits for room.
  *
  * The old handles stay valid, but are no longer registered: calls on them fail, and they can be
- * added again. On success every member holds the newest snapshot that any of them had. After a
- * failure it may be called again. */
+ * added again. On success every member holds the newest snapshot of the last generation's members;
+ * a newcomer's counts only if they have none. After a failure it may be called again. */
 ZCOLL_API zcoll_status_t zcoll_regroup(zcoll_device_t *device, const zcoll_options_t *options);
 
 /* 0 at first, and higher after each regroup; the same on every member. */
