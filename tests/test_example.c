@@ -72,11 +72,20 @@ static void names_what_is_wrong_with_the_files(void **state)
     }
 }
 
+static void the_elastic_fit_survives_the_loss_of_rank_0(void **state)
+{
+    command_t *command = *state;
+    command_run(command, 0, "zcoll run -n 4 --elastic --restarts 1 -- elastic_fit --kill-rank 0");
+    assert_contains(command->err.text, "regrouping: allreduce needs rank 0 (");
+    assert_contains(command->out.text, "y = 3.000x + 1.000");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         command_test(any_number_of_ranks_ends_at_the_same_weights),
         command_test(names_what_is_wrong_with_the_files),
+        command_test(the_elastic_fit_survives_the_loss_of_rank_0),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
