@@ -127,12 +127,14 @@ static void free_sets(const zcoll_config_t *config)
 static bool start(void *context, zcoll_config_t *config)
 {
     device_t *device = context;
-    config->interrupted = device_interrupted;
+    config->interrupted = guarded_interrupted;
     config->context = device;
     device->initial_count = config->set_count + 1;
     PyThreadState *thread = PyEval_SaveThread();
-    const zcoll_status_t status = zcoll_device_new(&device->handle, config);
+    zcoll_device_t *handle = NULL;
+    const zcoll_status_t status = zcoll_device_new(&handle, config);
     PyEval_RestoreThread(thread);
+    device->guarded.handle = handle;
     return check(status);
 }
 

@@ -4,77 +4,20 @@
 #include "elastic.h"
 #include "request.h"
 
-#include <unistd.h>
-
-enum { CLOSE_POLL_MICROSECONDS = 1000 };
-
-/* A signal handler that closes a device must not wait for the call that it has interrupted. */
-static _Thread_local int calls_on_this_thread;
-
-bool device_interrupted(void *device)
+static void destroy(guarded_t *self)
 {
-    if (((device_t *)device)->closed)
-        return true;
-    /* Only the main thread runs handlers, and others must not take the GIL while Python exits. */
-    if (gettid() != getpid())
-        return false;
-    const PyGILState_STATE gil = PyGILState_Ensure();
-    const bool raised = PyErr_Occurred() || PyErr_CheckSignals() != 0;
-    PyGILState_Release(gil);
-    return raised;
-}
-
-static void destroy(device_t *self)
-{
-    self->users++;
-    requests_end_all(self);
+    requests_end_all((device_t *)self);
     zcoll_device_t *handle = self->handle;
     PyThreadState *thread = PyEval_SaveThread();
     zcoll_device_destroy(&handle);
     PyEval_RestoreThread(thread);
-    self->handle = NULL;
-    self->users--;
-}
-
-bool device_enter(device_t *device)
-{
-    if (device->closed)
-        return refuse("the device is closed");
-    device->users++;
-    calls_on_this_thread++;
-    return true;
-}
-
-void device_leave(device_t *device)
-{
-    if (--device->users == 0 && device->closed)
-        destroy(device);
-    calls_on_this_thread--;
-}
-
-static PyObject *device_close(device_t *self, PyObject *Py_UNUSED(ignored))
-{
-    if (device_enter(self)) {
-        self->closed = true;
-        device_leave(self);
-    } else {
-        PyErr_Clear();
-    }
-    /* After a fork, the threads that were in calls do not exist. */
-    while (self->handle && calls_on_this_thread == 0 && self->pid == getpid()) {
-        PyThreadState *thread = PyEval_SaveThread();
-        usleep(CLOSE_POLL_MICROSECONDS);
-        PyEval_RestoreThread(thread);
-    }
-    Py_RETURN_NONE;
 }
 
 static PyObject *device_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    device_t *self = (device_t *)PyType_GenericAlloc(type, 0);
+    device_t *self = (device_t *)guarded_new(type, "device", destroy);
     if (!self)
         return NULL;
-    self->pid = getpid();
     if (device_configure(self, args, keywords) &&
         (self->initial_sets = allocate((size_t)self->initial_count, sizeof(set_t *))))
         return (PyObject *)self;
@@ -84,10 +27,8 @@ static PyObject *device_new(PyTypeObject *type, PyObject *args, PyObject *keywor
 
 static void device_dealloc(device_t *self)
 {
-    if (self->handle)
-        destroy(self);
     free(self->initial_sets);
-    free_object(self);
+    guarded_dealloc(&self->guarded);
 }
 
 static PyObject *initial_set(device_t *self, int id)
@@ -95,7 +36,7 @@ static PyObject *initial_set(device_t *self, int id)
     if (!device_enter(self))
         return NULL;
     /* A regroup makes a new world. The old one's handle lives as long as the device. */
-    zcoll_set_t *handle = zcoll_initial_set(self->handle, id);
+    zcoll_set_t *handle = zcoll_initial_set(self->guarded.handle, id);
     set_t *set = self->initial_sets[id];
     if (set && set->handle == handle)
         Py_INCREF((PyObject *)set);
@@ -123,7 +64,7 @@ static PyObject *get_sets(device_t *self, void *Py_UNUSED(closure))
 
 static PyObject *get_closed(device_t *self, void *Py_UNUSED(closure))
 {
-    return PyBool_FromLong(self->closed);
+    return PyBool_FromLong(self->guarded.closed);
 }
 
 static PyObject *new_set(device_t *self, PyObject *args, PyObject *keywords)
@@ -136,7 +77,7 @@ static PyObject *new_set(device_t *self, PyObject *args, PyObject *keywords)
         read_ints(rank_list, &ranks, &spec.size) && device_enter(self)) {
         zcoll_set_t *handle;
         spec.ranks = ranks;
-        if (check(zcoll_set_new(&handle, self->handle, &spec)))
+        if (check(zcoll_set_new(&handle, self->guarded.handle, &spec)))
             set = set_wrap(self, handle, -1);
         device_leave(self);
     }
@@ -160,10 +101,10 @@ static PyMethodDef methods[] = {
      "restore($self, arrays, /)\n--\n\nCopy the snapshot into the arrays, and return its step."},
     {"snapshot", METHOD(device_snapshot), METH_NOARGS,
      "snapshot($self)\n--\n\nThe snapshot's step and a copy of its buffers, or None."},
-    {"close", METHOD(device_close), METH_NOARGS,
+    {"close", METHOD(guarded_close), METH_NOARGS,
      "close($self)\n--\n\nLeave the job. Pending calls, on any thread, raise AbortedError."},
     {"__enter__", enter, METH_NOARGS, NULL},
-    {"__exit__", METHOD(device_close), METH_VARARGS, NULL},
+    {"__exit__", METHOD(guarded_close), METH_VARARGS, NULL},
     {0},
 };
 

@@ -26,7 +26,7 @@ PyObject *device_regroup(device_t *device, PyObject *args, PyObject *keywords)
         !read_seconds(timeout, &options.timeout) || !claim_snapshot(device))
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    const zcoll_status_t status = zcoll_regroup(device->handle, &options);
+    const zcoll_status_t status = zcoll_regroup(device->guarded.handle, &options);
     PyEval_RestoreThread(thread);
     PyObject *world = check(status) ? PyObject_GetAttrString((PyObject *)device, "world") : NULL;
     release_snapshot(device);
@@ -37,7 +37,7 @@ PyObject *device_generation(device_t *device, void *Py_UNUSED(closure))
 {
     if (!device_enter(device))
         return NULL;
-    const int generation = zcoll_generation(device->handle);
+    const int generation = zcoll_generation(device->guarded.handle);
     device_leave(device);
     return PyLong_FromLong(generation);
 }
@@ -95,7 +95,7 @@ static bool transfer(device_t *device, PyObject *list, bool back, uint64_t *step
     bool done = open_arrays(&arrays, list, back) && claim_snapshot(device);
     if (done) {
         PyThreadState *thread = PyEval_SaveThread();
-        const zcoll_status_t status = copy(device->handle, &arrays, back, step);
+        const zcoll_status_t status = copy(device->guarded.handle, &arrays, back, step);
         PyEval_RestoreThread(thread);
         done = check(status);
         release_snapshot(device);
@@ -138,7 +138,7 @@ PyObject *device_snapshot(device_t *device, PyObject *Py_UNUSED(nothing))
 {
     if (!claim_snapshot(device))
         return NULL;
-    const zcoll_snapshot_t *snapshot = zcoll_snapshot(device->handle);
+    const zcoll_snapshot_t *snapshot = zcoll_snapshot(device->guarded.handle);
     PyObject *result = snapshot ? copy_snapshot(snapshot) : Py_NewRef(Py_None);
     release_snapshot(device);
     return result;

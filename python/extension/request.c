@@ -98,7 +98,7 @@ static void request_dealloc(request_t *self)
 static PyObject *request_wait(request_t *self, PyObject *Py_UNUSED(nothing))
 {
     pending_t *pending = self->pending;
-    if (!pending->settled && self->device->closed) {
+    if (!pending->settled && self->device->guarded.closed) {
         zcoll_request_cancel(pending->handle);
     } else if (!pending->settled && !zcoll_request_test(pending->handle)) {
         device_enter(self->device);

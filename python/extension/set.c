@@ -17,7 +17,8 @@ static void set_dealloc(set_t *self)
 {
     if (self->initial_id >= 0 && self->device->initial_sets[self->initial_id] == self)
         self->device->initial_sets[self->initial_id] = NULL;
-    else if (self->initial_id < 0 && !self->device->closed && zcoll_set_id(self->handle) < 0)
+    else if (self->initial_id < 0 && !self->device->guarded.closed &&
+             zcoll_set_id(self->handle) < 0)
         zcoll_set_destroy(&self->handle);
     Py_DECREF(self->device);
     free_object(self);
