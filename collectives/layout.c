@@ -77,7 +77,6 @@ static size_t chunk_size(const zcoll_layout_t *layout, int cache_kib)
     return size;
 }
 
-<<<<<<< Updated upstream
 /* Twice this rank's share of the last level. Ranks that take turns on a core share it too. */
 static size_t uncached_size(const zcoll_layout_t *layout, const zcoll_member_t *own)
 {
@@ -87,12 +86,6 @@ static size_t uncached_size(const zcoll_layout_t *layout, const zcoll_member_t *
     if (own->shared_cache_cores > 0 && !own->crowded)
         sharers = MIN(sharers, own->shared_cache_cores);
     return 2 * (size_t)own->shared_cache_kib * ZCOLL_KIB / (size_t)sharers;
-=======
-static size_t cache_share(const zcoll_layout_t *layout, const zcoll_member_t *own)
-{
-    const int sharers = MIN(zcoll_team_of_node(layout).size, MAX(own->shared_cache_cores, 1));
-    return own->shared_cache_kib ? (size_t)(own->shared_cache_kib / sharers) * ZCOLL_KIB : SIZE_MAX;
->>>>>>> Stashed changes
 }
 
 zcoll_layout_t *zcoll_layout_new(const zcoll_members_t *set, const zcoll_member_t *members)
@@ -133,12 +126,8 @@ zcoll_layout_t *zcoll_layout_new(const zcoll_members_t *set, const zcoll_member_
     }
     free(placings);
     layout->chunk_size = chunk_size(layout, cache_kib);
-<<<<<<< Updated upstream
     layout->uncached_size =
         set->self < 0 ? SIZE_MAX : uncached_size(layout, &members[set->ranks[set->self]]);
-=======
-    layout->cache_share = cache_share(layout, &members[set->ranks[set->self]]);
->>>>>>> Stashed changes
     return layout;
 }
 

@@ -21,15 +21,9 @@ typedef struct {
     int *seat_of; /* each member's seat */
     zcoll_runs_t tasks, nodes;
     bool basic;
-<<<<<<< Updated upstream
     bool crowded;         /* some member shares its cores */
     size_t chunk_size;    /* bytes that one step handles */
     size_t uncached_size; /* from here on, a buffer of this rank leaves the caches between calls */
-=======
-    bool crowded;       /* some member shares its cores */
-    size_t chunk_size;  /* bytes that one step handles */
-    size_t cache_share; /* this rank's bytes of the last-level cache; others may differ */
->>>>>>> Stashed changes
 } zcoll_layout_t;
 
 /* `members` are the roster's, by world rank. NULL without memory; else to free(). */

@@ -54,9 +54,8 @@ typedef struct {
     zcoll_step_t *steps;
     size_t step_count, capacity;
     size_t scratch_size;
-    bool streams; /* the output is too large to be cached, and was not read first */
-    bool more;    /* another window follows */
-    bool failed;  /* memory ran out */
+    bool more;   /* another window follows */
+    bool failed; /* memory ran out */
 } zcoll_schedule_t;
 
 /* Choose the algorithm and write this window's steps. */

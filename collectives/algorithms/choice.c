@@ -78,18 +78,6 @@ static void write_reduce_scatter(zcoll_schedule_t *schedule)
         zcoll_write_ring_reduce_scatter(schedule);
 }
 
-static bool outgrows_the_cache(const zcoll_args_t *args, const zcoll_layout_t *layout)
-{
-    const zcoll_collective_t collective = args->signature.collective;
-    const bool of_all_blocks = collective == ZCOLL_ALLGATHER || collective == ZCOLL_ALLGATHERV ||
-                               collective == ZCOLL_GATHER || collective == ZCOLL_ALLTOALL;
-    const size_t count =
-        of_all_blocks ? zcoll_block_start(&args->blocks, (size_t)layout->size) : args->count;
-    return count * args->element_size >= layout->cache_share &&
-           (args->send != args->recv ||
-            !(zcoll_traits[collective].reduces || collective == ZCOLL_ALLTOALL));
-}
-
 void zcoll_schedule_write(zcoll_schedule_t *schedule)
 {
     static void (*const writers[])(zcoll_schedule_t *) = {
@@ -113,7 +101,6 @@ void zcoll_schedule_write(zcoll_schedule_t *schedule)
     };
     schedule->step_count = schedule->scratch_size = 0;
     schedule->more = schedule->failed = false;
-    schedule->streams = outgrows_the_cache(schedule->args, schedule->layout);
     if (schedule->lent) {
         zcoll_write_lent(schedule);
         return;

@@ -204,11 +204,6 @@ const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
     char *out = address_of(call, &step->out, NULL);
     if (!out && is_plain_copy(step))
         return left;
-    if (call->schedule.streams && step->out.place == ZCOLL_OUTPUT && is_plain_copy(step) &&
-        out != left) {
-        zcoll_kernel_stream(out, left, step->count * call->args.element_size);
-        return left;
-    }
     /* What is both kept and sent is sent from where it is kept. A kernel that writes both places
      * measures slower: its stores must first win the link's lines from the peer's cache, which
      * memcpy's whole-line stores need not. */

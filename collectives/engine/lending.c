@@ -1,7 +1,6 @@
 /* Lending. A call that may lend begins with an offer from every rank to every other. If all offer
  * one kind of memory, and each can map the others', they read it where it lies; else all copy. */
 #include "collectives/engine/state.h"
-#include "collectives/kernels/kernels.h"
 #include "collectives/memory/shared.h"
 
 enum { INPUT, OUTPUT, SIDES };
@@ -254,11 +253,8 @@ void zcoll_read_lent(zcoll_call_t *call, const zcoll_step_t *step)
     call->has_unmarked_work = true;
     if (step->lender != ZCOLL_EVERYONE) {
         const char *from = buffers[step->lender] + step->left.at;
-        const size_t size = step->count * args->element_size;
-        if (from != out && call->schedule.streams && !args->lane)
-            zcoll_kernel_stream(out, from, size);
-        else if (from != out)
-            lane->memory->copy(lane, out, from, size);
+        if (from != out)
+            lane->memory->copy(lane, out, from, step->count * args->element_size);
         return;
     }
     const int size = call->group->members.size;

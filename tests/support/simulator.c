@@ -126,12 +126,8 @@ static void add_member(simulator_t *self, int rank)
                                   .shm = "yes",
                                   .process = (uint64_t)task * 7919 % 10007,
                                   .node = (uint64_t)(task % MAX(simulation->nodes, 1)),
-<<<<<<< Updated upstream
                                   /* So that some ranks stream even modest outputs. */
                                   .shared_cache_kib = rank % 2,
-=======
-                                  .shared_cache_kib = rank % 2 * 64, /* so that some bypass it */
->>>>>>> Stashed changes
                                   .basic = simulation->basic};
     member_t *member = &self->members[rank];
     *member = (member_t){
