@@ -4,9 +4,16 @@
 
 #include <stdlib.h>
 
+/* Links must be set up within this too, and a sanitizer slows the TLS handshakes. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+static const double PEER_TIMEOUT = 0.7;
+#else
+static const double PEER_TIMEOUT = 0.25;
+#endif
+
 static void run_briefly(void **state, zcoll_link_kind_t link, unsigned seed)
 {
-    chaos_run(state, &(chaos_plan_t){link, seed, .faults = 6, .peer_timeout = 0.25, .min_size = 3});
+    chaos_run(state, &(chaos_plan_t){link, seed, .faults = 6, PEER_TIMEOUT, .min_size = 3});
 }
 
 static void chaos_on_shm(void **state)
