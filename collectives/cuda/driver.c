@@ -13,7 +13,20 @@ zcoll_driver_t zcoll_cu;
 static struct link_map *last_at_start;
 
 /* The loader's count of libraries added, when the driver was last not among them. */
-static _Atomic unsigned long long absent_at;
+static unsigned long long absent_at;
+
+/* Held while we hold the loader's lock, which a child that was forked just then would never get. */
+static pthread_mutex_t walking = PTHREAD_MUTEX_INITIALIZER;
+
+static void begin_walk(void)
+{
+    pthread_mutex_lock(&walking);
+}
+
+static void end_walk(void)
+{
+    pthread_mutex_unlock(&walking);
+}
 
 static bool is_driver(const char *path)
 {
@@ -35,13 +48,14 @@ __attribute__((constructor)) static void remember_last_library(void)
     void *last = dl_iterate_phdr(find_last, &name) ? NULL : dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
     if (!last || dlinfo(last, RTLD_DI_LINKMAP, &last_at_start) != 0)
         (void)dlerror();
+    pthread_atfork(begin_walk, end_walk, end_walk);
 }
 
 static int find_driver(struct dl_phdr_info *library, size_t size, void *added)
 {
     (void)size;
     *(unsigned long long *)added = library->dlpi_adds;
-    if (library->dlpi_adds == atomic_load_explicit(&absent_at, memory_order_relaxed))
+    if (library->dlpi_adds == absent_at)
         return -1;
     return is_driver(library->dlpi_name);
 }
@@ -57,15 +71,12 @@ static void *function_of(void *library, const char *name)
 static void adopt_driver(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    if (library && !zcoll_device_memory) {
+    if (!library)
+        return;
 #define FIND(name, ...) zcoll_cu.name = function_of(library, #name);
-        ZCOLL_CU_FUNCTIONS(FIND)
-        if (zcoll_cu.cuPointerGetAttributes)
-            zcoll_device_memory = &zcoll_cuda_memory;
-    }
-    pthread_mutex_unlock(&lock);
+    ZCOLL_CU_FUNCTIONS(FIND)
+    if (zcoll_cu.cuPointerGetAttributes)
+        zcoll_device_memory = &zcoll_cuda_memory;
 }
 
 void zcoll_cuda_notice(void)
@@ -74,11 +85,14 @@ void zcoll_cuda_notice(void)
         zcoll_device_memory)
         return;
     unsigned long long added = 0;
-    const int found = dl_iterate_phdr(find_driver, &added);
-    if (found > 0)
-        adopt_driver();
-    if (found >= 0 && !zcoll_device_memory)
+    begin_walk();
+    const bool found = dl_iterate_phdr(find_driver, &added) > 0;
+    if (!found)
         absent_at = added;
+    end_walk();
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (found)
+        pthread_once(&once, adopt_driver);
 }
 
 /* ---- Asking it ---- */

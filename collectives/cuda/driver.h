@@ -12,8 +12,8 @@ typedef struct {
 
 extern zcoll_driver_t zcoll_cu;
 
-/* Sets zcoll_device_memory once the driver is in the process. Until then it costs one load, or
- * some 20 ns in a program that has opened libraries at run time. */
+/* Sets zcoll_device_memory once the driver is in the process. Until then it costs one load, or a
+ * look at the loader's counter in a program that has opened libraries at run time. */
 void zcoll_cuda_notice(void);
 
 /* Lives for ever. */
