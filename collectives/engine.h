@@ -21,6 +21,7 @@ typedef struct {
     /* NULL, or told of each call as it ends. The cause is NULL for success. */
     void (*observe)(void *context, uint32_t channel, const zcoll_args_t *args,
                     const zcoll_cause_t *cause);
+    zcoll_encrypt_t encrypt; /* links see to that themselves, but it may rule out NCCL */
 } zcoll_engine_host_t;
 
 /* Where a call's owner learns how it ended. */

@@ -180,7 +180,7 @@ ZCOLL_API void zcoll_device_destroy(zcoll_device_t **device);
 
 typedef struct zcoll_request zcoll_request_t;
 
-/* NCCL cannot serve CPU memory, so that hint acts as AUTO there. */
+/* NCCL serves ranks that each have a GPU of their own; elsewhere that hint acts as AUTO. */
 typedef enum { ZCOLL_HINT_AUTO, ZCOLL_HINT_RING, ZCOLL_HINT_NCCL } zcoll_hint_t;
 
 /* An associative function over structs: into[i] = into[i] combined with next[i]. Unless the call

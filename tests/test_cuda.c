@@ -1,5 +1,6 @@
 /* Collectives on GPU memory: their results, and the way that the data takes. */
 #include "collectives/cuda/gpu.h"
+#include "collectives/schedule.h"
 #include "tests/cuda/gpu.h"
 
 #include <dlfcn.h>
@@ -43,7 +44,7 @@ static void make_random_calls(rank_t *self)
         trial_spec_t spec = trial_random(seed, self->size, 200000);
         /* Most random calls are too small to be lent. */
         if (i % 2 && spec.type != ZCOLL_STRUCT)
-            spec.count = MAX(spec.count, 70000 / zcoll_type_size(spec.type));
+            spec.count = MAX(spec.count, ZCOLL_MIN_LENT_SIZE / zcoll_type_size(spec.type));
         if (on_gpu)
             gpu_trial_run(&spec, self->world, setting->memory);
         else

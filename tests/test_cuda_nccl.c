@@ -159,7 +159,7 @@ static void test_it_does_not_bypass_encryption(void **state)
 {
     (void)state;
     need_gpus(2);
-    for (zcoll_encrypt_t mode = ZCOLL_ENCRYPT_AUTO; mode <= ZCOLL_ENCRYPT_AUTO; mode++)
+    for (zcoll_encrypt_t mode = ZCOLL_ENCRYPT_AUTO; mode <= ZCOLL_ENCRYPT_OFF; mode++)
         run((job_t){.size = 2,
                     .link = mode == ZCOLL_ENCRYPT_ON ? ZCOLL_LINK_SHM : ZCOLL_LINK_TCP,
                     .argument = &mode},

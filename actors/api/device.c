@@ -108,6 +108,7 @@ static zcoll_status_t set_up(zcoll_device_t *self, const zcoll_config_t *config)
         ZCOLL_TRY(zcoll_trace_new(&self->trace, config->trace, self->errands.bell,
                                   zcoll_device_engine_host(self).warn, self));
     self->host = zcoll_device_engine_host(self);
+    self->host.encrypt = config->encrypt;
     if (!(self->driver.engine = zcoll_engine_new(self->rank, self->size, &self->host)))
         return zcoll_out_of_memory();
     ZCOLL_TRY(identify(&self->member, config));

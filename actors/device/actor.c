@@ -42,7 +42,7 @@ static void observe(void *context, uint32_t channel, const zcoll_args_t *args,
 zcoll_engine_host_t zcoll_device_engine_host(zcoll_device_t *device)
 {
     return (zcoll_engine_host_t){device, need_link, tell_broker, warn,
-                                 device->trace ? observe : NULL};
+                                 .observe = device->trace ? observe : NULL};
 }
 
 /* ---- For the membership ---- */

@@ -116,7 +116,7 @@ static void name(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_offload_t *se
         return;
     }
     open_vote(self, NAMING, 0, ZCOLL_NCCL_ID_SIZE);
-    const zcoll_encrypt_t encrypt = engine->encrypt;
+    const zcoll_encrypt_t encrypt = engine->host.encrypt;
     self->trouble =
         encrypt == ZCOLL_ENCRYPT_OFF || (encrypt == ZCOLL_ENCRYPT_AUTO && layout->nodes.count == 1)
             ? zcoll_nccl_load()

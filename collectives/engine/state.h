@@ -176,7 +176,6 @@ enum { ZCOLL_SPARE_CALLS = 4 };
 struct zcoll_engine {
     int rank, size;
     zcoll_engine_host_t host;
-    zcoll_encrypt_t encrypt;
     const zcoll_roster_t *roster;
     zcoll_peer_t *peers, *linked, *unflushed, *with_notes;
     zcoll_group_t *groups;

@@ -22,6 +22,7 @@ static bool follow_stream(call_t *call, const view_t *view)
 const view_t *call_open(call_t *call, PyObject *array, bool written)
 {
     view_t *view = memset(&call->views[call->view_count++], 0, sizeof *view);
+    view->may_be_on_gpu = true;
     if (!view_open(view, array, written))
         return NULL;
     if (view->on_gpu && !follow_stream(call, view))

@@ -74,6 +74,8 @@ static bool keep_layout(view_t *view)
 
 bool view_lay_out(view_t *view, bool read_only)
 {
+    if (view->on_gpu && !view->may_be_on_gpu)
+        return refuse("the array is not in CPU memory");
     if (view->item_size == 0)
         return refuse("the array's elements have no bytes");
     if (view->written && read_only)

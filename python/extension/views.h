@@ -20,6 +20,7 @@ typedef struct {
     size_t count; /* in elements of item.type */
     item_t item;
     bool written;
+    bool may_be_on_gpu; /* set before opening; else such an array is refused */
     bool on_gpu;
     void *stream; /* there, whose earlier work makes the data */
 

@@ -10,7 +10,7 @@ from thread_ranks import PATIENCE, devices, on_ranks
 
 import zcoll
 
-RAMP = np.arange(30_000, dtype=np.float32).reshape(3, -1)
+RAMP = np.arange(60_000, dtype=np.float32).reshape(3, -1)
 
 
 @pytest.fixture(scope="module")

@@ -132,6 +132,19 @@ def test_broadcast_from_a_script_that_then_makes_no_call(job, attempt):
     assert received == sent
 
 
+@pytest.mark.parametrize("kinds", ["sc", "csc"])
+def test_script_need_not_know_the_hint_nccl(job, kinds):
+    def call(me):
+        options = {"hint": "nccl"} if kinds[me.rank] == "c" else {}
+        for _ in range(3):
+            values = array("f", [1, 2])
+            me.allreduce(values, **options)
+            assert values.tolist() == [len(kinds), 2 * len(kinds)]
+
+    with members(job, kinds) as ranks:
+        on_each(ranks, call)
+
+
 @pytest.mark.parametrize("op", ["prod", "min", "max"])
 def test_other_ops(job, op):
     def call(me):

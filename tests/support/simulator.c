@@ -133,7 +133,8 @@ static void add_member(simulator_t *self, int rank)
     *member = (member_t){
         .simulator = self, .rank = rank, .members = {self->ranks, simulation->size, rank}};
     member->engine = zcoll_engine_new(
-        rank, simulation->size, &(zcoll_engine_host_t){member, need_link, tell_broker, warn, NULL});
+        rank, simulation->size,
+        &(zcoll_engine_host_t){member, need_link, tell_broker, warn, .observe = NULL});
     assert_non_null(member->engine);
     zcoll_engine_set_roster(member->engine, self->roster);
     member->world = zcoll_engine_open_group(member->engine, 0, &member->members);
