@@ -54,6 +54,8 @@ zcoll_status_t zcoll_array_check(const zcoll_array_t *array, size_t row_count)
                           array->name, ZCOLL_MAX_DIMS);
     if (!array->data && row_count && zcoll_array_row_size(array))
         return zcoll_fail(ZCOLL_EINVAL, "the data of array \"%s\" is NULL", array->name);
+    if (zcoll_on_gpu(array->data))
+        return zcoll_fail(ZCOLL_EINVAL, "the data of array \"%s\" is on a GPU", array->name);
     return ZCOLL_OK;
 }
 

@@ -93,6 +93,27 @@ static void test_a_wrong_stream_or_an_old_driver_is_refused_and_does_no_harm(voi
     job_run(&(job_t){.size = 2}, give_wrong_streams);
 }
 
+static void give_it_to_host_functions(rank_t *self)
+{
+    float *buffer = warm_up(self);
+    expect(zcoll_on_gpu(buffer + 1) && !zcoll_on_gpu(self) && !zcoll_on_gpu(NULL));
+    expect_error(zcoll_commit(self->device, &(zcoll_buffer_t){buffer, SIZE}, 1, 0), ZCOLL_EINVAL,
+                 "on a GPU");
+    const zcoll_array_t array = {"weights", ZCOLL_F32, 1, {COUNT}, buffer, NULL};
+    expect_error(zcoll_checkpoint_save(self->world, "/dev/null", &array, 1, NULL, NULL),
+                 ZCOLL_EINVAL, "weights", "on a GPU");
+    expect_error(zcoll_ps_pull(NULL, &(zcoll_ps_item_t){.data = buffer}, 1, NULL), ZCOLL_EINVAL,
+                 "on a GPU");
+    expect_error(zcoll_ps_create(NULL, &(zcoll_ps_tensor_t){0}, buffer, NULL), ZCOLL_EINVAL,
+                 "on a GPU");
+}
+
+static void test_what_works_on_the_host_refuses_gpu_memory(void **state)
+{
+    (void)state;
+    job_run(&(job_t){.size = 1}, give_it_to_host_functions);
+}
+
 /* ---- Failures ---- */
 
 static void time_out_behind_a_stream(rank_t *self)
@@ -249,6 +270,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_call_follows_the_work_on_its_stream),
         cmocka_unit_test(test_a_wrong_stream_or_an_old_driver_is_refused_and_does_no_harm),
+        cmocka_unit_test(test_what_works_on_the_host_refuses_gpu_memory),
         cmocka_unit_test(test_a_stream_that_never_moves_does_not_hold_a_deadline),
         cmocka_unit_test(test_a_dead_rank_is_named),
         cmocka_unit_test(test_a_buffer_may_be_freed_as_soon_as_its_call_has_failed),

@@ -35,9 +35,12 @@ static zcoll_status_t check_buffers(const zcoll_device_t *device, const zcoll_bu
     if (!device || (count && !buffers) || count > MAX_BUFFERS)
         return zcoll_fail(ZCOLL_EINVAL, "a snapshot needs a device and at most %d buffers",
                           MAX_BUFFERS);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         if (!buffers[i].data && buffers[i].size)
             return zcoll_fail(ZCOLL_EINVAL, "buffer %zu of the snapshot is NULL", i);
+        if (zcoll_on_gpu(buffers[i].data))
+            return zcoll_fail(ZCOLL_EINVAL, "buffer %zu of the snapshot is on a GPU", i);
+    }
     return zcoll_check_process(device);
 }
 

@@ -225,6 +225,9 @@ zcoll_status_t zcoll_ps_push_pull(zcoll_ps_t *ps, const zcoll_ps_item_t *pushes,
     if ((push_count && !pushes) || (pull_count && !pulls) ||
         MAX(push_count, pull_count) > MAX_ITEMS)
         return zcoll_fail(ZCOLL_EINVAL, "a list of items is NULL, or has more than %d", MAX_ITEMS);
+    for (size_t i = 0; i < push_count + pull_count; i++)
+        if (zcoll_on_gpu(i < push_count ? pushes[i].data : pulls[i - push_count].data))
+            return zcoll_fail(ZCOLL_EINVAL, "the data of an item is on a GPU");
     const char *call = !pull_count ? "push" : !push_count ? "pull" : "push-pull";
     return zcoll_client_call(ps, call, &(zcoll_ps_options_t){options ? options->timeout : 0, NULL},
                              push_pull, &step);
@@ -303,6 +306,8 @@ zcoll_status_t zcoll_ps_create(zcoll_ps_t *ps, const zcoll_ps_tensor_t *tensor, 
 {
     if (!tensor)
         return zcoll_fail(ZCOLL_EINVAL, "the tensor is NULL");
+    if (zcoll_on_gpu(initial))
+        return zcoll_fail(ZCOLL_EINVAL, "the initial values are on a GPU");
     ZCOLL_TRY(zcoll_spec_check(tensor));
     return zcoll_client_call(ps, "create", options, create, &(making_t){tensor, initial, false});
 }
