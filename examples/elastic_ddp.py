@@ -28,6 +28,7 @@ def main() -> None:
     )
     parser.add_argument("--steps", type=int, default=5000, help="(default 5000)")
     steps = parser.parse_args().steps
+    torch.set_num_threads(1)  # the ranks share the cores
     digits = load_digits()
     images = torch.tensor(digits.data / 16, dtype=torch.float32)
     labels = torch.tensor(digits.target)

@@ -132,5 +132,6 @@ def _run_generations(
             if fruitless >= attempts:
                 error.add_note(f"{attempts} generations in a row brought no commit")
                 raise
-            _log.warning("zcoll: regrouping, because: %s", error)
+            # As text: a handler that kept the error would keep the failed frames alive.
+            _log.warning("zcoll: regrouping, because: %s", str(error))
         device.regroup(timeout=timeout)
