@@ -68,7 +68,11 @@ static void finds_a_job_and_names_the_rank_that_holds_it_up(void **state)
 
     start_late_job(network->ranks[0]);
     watch_until(shell, "", "waiting: ranks 1-3 for rank 0, in allreduce 1 on the world\n");
+    watch_until(shell, "", "after barrier\n");
+    watch_until(shell, "", "slowest: rank 0\n");
     command_run(shell, 0, "zcoll status");
+    assert_contains(shell->out.text, "  shm ");
+    assert_contains(shell->out.text, "odd\\x1b[2J\ufffd");
     assert_contains(shell->out.text, "job default: 4 of 4 ranks present\n");
     assert_int_equal(count_occurrences(shell->out.text, "  worker  "), 4);
     assert_contains(shell->out.text, "  1,3\n");
@@ -121,7 +125,7 @@ static void a_named_broker_needs_its_token(void **state)
     command_start(network->broker, "exec zcoll broker --bind 127.0.0.1:7733");
     command_await(network->broker, "ZCOLL_BROKER=");
     command_run(shell, 0, "ZCOLL_BROKER=' localhost:7733\r' zcoll status");
-    assert_string_equal(shell->out.text, "broker localhost:7733: no rank has joined\n");
+    assert_string_equal(shell->out.text, "broker localhost:7733: no job is running\n");
     command_run(shell, 1, "ZCOLL_TOKEN=other zcoll status -b 127.0.0.1:7733");
     assert_contains(shell->err.text, "has another token");
     command_run(shell, 1, "zcoll status -b 127.0.0.1");

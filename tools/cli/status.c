@@ -103,7 +103,7 @@ static void print_answer(const json_t *answer, const query_t *query)
                pid > 0 ? phrase(" (pid %d)", (int)pid).text : "",
                json_object_size(names) ? ""
                : query->job            ? ": no such job"
-                                       : ": no rank has joined");
+                                       : ": no job is running");
     const char *name;
     json_object_foreach(names, name, item)
     {

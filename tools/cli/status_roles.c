@@ -3,6 +3,7 @@
 #include "status_text.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool belongs(const json_t *item, const char *job)
@@ -24,19 +25,34 @@ static const char *state_of(const json_t *task)
     return flag_in(task, "present") ? "running" : "absent";
 }
 
-/* Workers come last, since they are what a long list should lose. */
+/* By the alphabet, workers come last; and they are what a long list should lose. */
+static int compare_tasks(const void *left, const void *right)
+{
+    const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
+    const int by_role = strcmp(text_in(a, "role"), text_in(b, "role"));
+    const json_int_t first = number_in(a, "index"), second = number_in(b, "index");
+    return by_role ? by_role : (first > second) - (first < second);
+}
+
 void report_tasks(const json_t *status, const char *job, size_t limit)
 {
+    const json_t *all = json_object_get(status, "tasks"), *task;
+    const json_t **tasks = allocate(json_array_size(all), sizeof *tasks);
+    size_t count = 0;
+    for_each_item(task, all)
+        if (belongs(task, job))
+            tasks[count++] = task;
+    qsort(tasks, count, sizeof *tasks, compare_tasks);
+
     json_t *rows = json_array();
     table_add(rows, "TASK", "HOST", "PID", "EPOCH", "CHECKPOINT", "STATE", NULL);
-    for (int workers = 0; workers <= 1; workers++) {
-        const json_t *task;
-        for_each_item(task, json_object_get(status, "tasks"))
-            if (belongs(task, job) && workers == (strcmp(text_in(task, "role"), "worker") == 0))
-                table_add(rows, task_name(task).text, text_in(task, "host"),
-                          value_in(task, "pid").text, value_in(task, "epoch").text,
-                          value_in(task, "checkpoint").text, state_of(task), NULL);
+    for (size_t i = 0; i < count; i++) {
+        task = tasks[i];
+        table_add(rows, task_name(task).text, text_in(task, "host"), value_in(task, "pid").text,
+                  value_in(task, "epoch").text, value_in(task, "checkpoint").text, state_of(task),
+                  NULL);
     }
+    free(tasks);
     print_table(rows, limit);
 }
 
