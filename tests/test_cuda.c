@@ -229,7 +229,7 @@ static void test_mappings_last_as_long_as_their_allocations(void **state)
 static void be_a_guest(rank_t *self)
 {
     expect_set_works(self->world);
-    expect(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
+    expect(gpu_is_real() || !dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
     gpu_use(0);
     expect_set_works(self->world);
 

@@ -92,7 +92,7 @@ static void make_calls(rank_t *self)
 static void test_it_makes_the_calls_for_which_it_keeps_the_rules(void **state)
 {
     (void)state;
-    need_gpus(2);
+    need_nccl();
     run((job_t){.size = MIN(gpu_count(), 3)}, make_calls);
     run((job_t){.size = 2, .devices = 2}, make_calls);
 }
@@ -158,7 +158,7 @@ static void cross_hosts(rank_t *self)
 static void test_it_does_not_bypass_encryption(void **state)
 {
     (void)state;
-    need_gpus(2);
+    need_nccl();
     for (zcoll_encrypt_t mode = ZCOLL_ENCRYPT_AUTO; mode <= ZCOLL_ENCRYPT_OFF; mode++)
         run((job_t){.size = 2,
                     .link = mode == ZCOLL_ENCRYPT_ON ? ZCOLL_LINK_SHM : ZCOLL_LINK_TCP,
@@ -213,7 +213,7 @@ static void disagree_on_the_hint(rank_t *self)
 static void test_mismatches_are_caught_before_it_sees_them(void **state)
 {
     (void)state;
-    need_gpus(2);
+    need_nccl();
     run((job_t){.size = 2}, disagree_on_the_count);
     run((job_t){.size = 2}, disagree_on_the_hint);
 }

@@ -201,7 +201,10 @@ static bool is_on_gpu(const view_t *view)
 
 static void put_back(view_t *view)
 {
-    view_close(view);
+    if (view->versioned && view->versioned->release)
+        view->versioned->release(view->versioned);
+    if (view->legacy && view->legacy->release)
+        view->legacy->release(view->legacy);
     view->versioned = NULL;
     view->legacy = NULL;
 }
@@ -325,8 +328,5 @@ void view_close(view_t *view)
     Py_XDECREF(view->owner);
     if (view->buffer.obj)
         PyBuffer_Release(&view->buffer);
-    if (view->versioned && view->versioned->release)
-        view->versioned->release(view->versioned);
-    if (view->legacy && view->legacy->release)
-        view->legacy->release(view->legacy);
+    put_back(view);
 }

@@ -104,9 +104,10 @@ void need_stand_in(void)
     skip_unless(!is_real, "the stand-in");
 }
 
-void need_gpus(int count)
+void need_nccl(void)
 {
-    skip_unless(gpus >= count, "more GPUs");
+    skip_unless(gpus >= 2 && (!is_real || dlopen("libnccl.so.2", RTLD_LAZY)),
+                "two GPUs and libnccl.so.2");
 }
 
 void need_kernels(void)

@@ -3,6 +3,7 @@
 
 #define DEVICE static inline
 #define UNROLLED(i, count) ROLLED(i, 0, count)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
 #define ROLLED(i, first, end) for (int i = (first); (i) < (end); (i)++)
 
 #include "collectives/cuda/folding.h"
