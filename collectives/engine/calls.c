@@ -1,5 +1,5 @@
 /* A call's life: started, queued behind those it must follow, running, finished. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 #include "support/bell.h"
 

@@ -89,6 +89,14 @@ static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *
 
 /* ---- Large outputs: written past the caches, their old bytes need not be fetched first ---- */
 
+bool zcoll_call_outgrows_caches(const zcoll_call_t *call)
+{
+    const zcoll_args_t *args = &call->args;
+    const zcoll_layout_t *layout = call->group->layout;
+    const size_t count = MAX(args->count, args->blocks.longest * (size_t)layout->size);
+    return count * args->element_size >= layout->uncached_size;
+}
+
 static bool reads_from(const zcoll_call_t *call, const zcoll_step_t *step,
                        const zcoll_operand_t *operand, uintptr_t start, size_t size)
 {
@@ -104,10 +112,8 @@ __attribute__((noinline)) static bool should_stream(const zcoll_call_t *call,
 {
     const zcoll_args_t *args = &call->args;
     const zcoll_schedule_t *schedule = &call->schedule;
-    const size_t count = MAX(args->count, args->blocks.longest * (size_t)schedule->layout->size);
     if (step->out.place != ZCOLL_OUTPUT || args->type == ZCOLL_STRUCT ||
-        count * args->element_size < schedule->layout->uncached_size ||
-        (step->to != ZCOLL_NOBODY && !is_plain_copy(step)))
+        !zcoll_call_outgrows_caches(call) || (step->to != ZCOLL_NOBODY && !is_plain_copy(step)))
         return false;
     const size_t size = step->count * args->element_size;
     for (size_t i = 0; i < schedule->step_count; i++) {

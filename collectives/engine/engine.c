@@ -1,5 +1,5 @@
 /* The engine's life, and the passes that drive it. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 zcoll_engine_t *zcoll_engine_new(int rank, int size, const zcoll_engine_host_t *host)
 {

@@ -1,5 +1,5 @@
 /* The one executor: it runs any schedule over any links, under flow control, without blocking. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 /* After this much work a call lets the others, and the deadlines, have a turn. */
 enum { TURN_SIZE = 4 * 1024 * 1024, STEP_OVERHEAD = 4096 };

@@ -1,5 +1,5 @@
 /* Sets: their queues of calls, their members' departures, and their failure. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 /* Idle queues of sends and receives are kept up to this many, since most tags come again. */
 enum { KEPT_TAGS = 256 };

@@ -1,5 +1,5 @@
 /* Incoming messages: to the call that is waiting for them, or set aside until it is. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 /* A chunk of another running call is left on its link for a while if copying it would cost more. */
 enum { CHEAP_TO_COPY = 8 * 1024 };

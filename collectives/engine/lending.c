@@ -1,6 +1,7 @@
 /* Lending. A call that may lend begins with an offer from every rank to every other. If all offer
  * one kind of memory, and each can map the others', they read it where it lies; else all copy. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
+#include "collectives/kernels/kernels.h"
 #include "collectives/memory/shared.h"
 
 enum { INPUT, OUTPUT, SIDES };
@@ -253,8 +254,13 @@ void zcoll_read_lent(zcoll_call_t *call, const zcoll_step_t *step)
     call->has_unmarked_work = true;
     if (step->lender != ZCOLL_EVERYONE) {
         const char *from = buffers[step->lender] + step->left.at;
-        if (from != out)
-            lane->memory->copy(lane, out, from, step->count * args->element_size);
+        const size_t size = step->count * args->element_size;
+        /* In an all-reduce in place, a peer has just read what is overwritten. */
+        const bool was_read = step->left.place == ZCOLL_LENT_OUTPUT && args->send == args->recv;
+        if (from != out && !args->lane && !was_read && zcoll_call_outgrows_caches(call))
+            zcoll_kernel_stream(out, from, size);
+        else if (from != out)
+            lane->memory->copy(lane, out, from, size);
         return;
     }
     const int size = call->group->members.size;

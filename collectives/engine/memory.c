@@ -1,5 +1,5 @@
 /* How a call reaches its buffers: directly, through pinned memory, or as loans. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 const zcoll_memory_t *_Atomic zcoll_device_memory;
 

@@ -1,5 +1,5 @@
 /* What the broker tells the engine. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 void zcoll_engine_set_roster(zcoll_engine_t *engine, const zcoll_roster_t *roster)
 {

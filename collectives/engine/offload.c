@@ -2,7 +2,7 @@
  * The votes carry the call's signature, which is how mismatches are still caught.
  * Only unkeyed calls come here, so a set has one at a time, in the same order on every rank. */
 #include "collectives/cuda/nccl.h"
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 /* So that a ballot needs no credit. */
 enum { MAX_RANKS = ZCOLL_EAGER_SIZE / 16 };

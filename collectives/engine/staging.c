@@ -1,7 +1,7 @@
 /* Staging. A window's steps are pointed at pinned copies of the ranges that they use, and then run
  * as on any rank. Meanwhile the device fetches the next window's input and takes the last one's
  * output. Two stages are enough, because a lane works in order. */
-#include "collectives/engine/state.h"
+#include "collectives/engine/access.h"
 
 /* A range of the call's input or output. At first each operand has one; then they are merged. */
 typedef struct {

@@ -367,46 +367,6 @@ bool zcoll_inbox_pump(zcoll_engine_t *engine, zcoll_peer_t *peer);
 /* Give a call that has begun to run what arrived for it earlier. */
 void zcoll_inbox_adopt(zcoll_engine_t *engine, zcoll_call_t *call);
 
-/* ---- memory.c, lending.c, staging.c ---- */
-
-/* Decide the call's access. False while it waits for its stream or its peers; then call again. */
-bool zcoll_memory_begin(zcoll_engine_t *engine, zcoll_call_t *call);
-void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call, bool failed);
-
-/* Whether the call's lane has done its work up to a mark, or all of it. A fault fails the set. */
-bool zcoll_lane_reached(zcoll_engine_t *engine, zcoll_call_t *call, uint64_t mark);
-bool zcoll_lane_drained(zcoll_engine_t *engine, zcoll_call_t *call);
-
-void zcoll_lending_begin(zcoll_engine_t *engine, zcoll_call_t *call);
-bool zcoll_lending_settle(zcoll_engine_t *engine, zcoll_call_t *call);
-bool zcoll_drop_offer(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow);
-void zcoll_lending_end(zcoll_call_t *call, bool failed);
-
-/* False if the member is known to have taken its buffers back. The call then waits to hear why. */
-bool zcoll_loan_stands(zcoll_engine_t *engine, zcoll_call_t *call, int member);
-void zcoll_read_lent(zcoll_call_t *call, const zcoll_step_t *step);
-void zcoll_forget_lender(zcoll_peer_t *peer);
-
-/* A mapping keeps a dead rank's memory alive. This waits for calls that may be reading it. */
-void zcoll_forget_departed_lenders(zcoll_engine_t *engine);
-
-/* Make this window the call's schedule, and begin to fetch the next. False without memory. */
-bool zcoll_staging_turn(zcoll_call_t *call, size_t window);
-
-/* Send the window's output to the device, unless that is done. */
-void zcoll_staging_store(zcoll_call_t *call);
-void zcoll_staging_free(zcoll_staging_t *staging);
-
-/* ---- offload.c ---- */
-
-/* Let NCCL make the call, if all ranks can; its access then says so. False until that is settled.
- */
-bool zcoll_offload(zcoll_engine_t *engine, zcoll_call_t *call);
-void zcoll_offload_end(zcoll_group_t *group);
-
-/* Scripts know nothing of the hint, so a call in a set with one goes without. */
-void zcoll_offload_check_hint(const zcoll_engine_t *engine, zcoll_call_t *call);
-
 /* ---- executor.c, compute.c, watchdog.c ---- */
 
 void zcoll_call_write_steps(const zcoll_call_t *call, zcoll_schedule_t *schedule, size_t window);
@@ -425,6 +385,9 @@ typedef struct {
 } zcoll_step_data_t;
 const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
                           const zcoll_step_data_t *data);
+
+/* Whether its buffers are so large that they leave the caches before they are used again. */
+bool zcoll_call_outgrows_caches(const zcoll_call_t *call);
 
 /* Where a step's chunk can be received directly, or NULL. */
 void *zcoll_landing_of(const zcoll_call_t *call, const zcoll_step_t *step);
