@@ -14,6 +14,7 @@ foreach(source ${fuzz_sources})
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${name})
 endforeach()
+target_sources(fuzz_registry PRIVATE tests/fuzz/registry_seeds.c)
 target_sources(fuzz_status PRIVATE tools/cli/arguments.c tools/cli/status_job.c
                tools/cli/status_roles.c tools/cli/status_text.c)
 

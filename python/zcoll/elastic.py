@@ -61,6 +61,8 @@ class State:
             self._commits, buffers = snapshot
             _pickling.load(vars(self), buffers)
         else:
+            if device.generation:
+                _log.warning("zcoll: no rank has a commit, so the job starts afresh")
             _broadcast_values(device.world, vars(self))
             self._commit(0)
 

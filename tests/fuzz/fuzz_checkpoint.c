@@ -4,6 +4,7 @@
 #include "checkpoints/arrays.h"
 #include "checkpoints/folder.h"
 #include "checkpoints/safetensors.h"
+#include "roles/ps/spec.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <inttypes.h>
@@ -97,6 +98,9 @@ static void read_arrays(zcoll_checkpoint_t *checkpoint, bool whole)
     for (size_t i = 0; i < count; i++) {
         require(zcoll_checkpoint_find(checkpoint, arrays[i].name) == &arrays[i]);
         require(zcoll_array_size(&arrays[i]) <= MAX_READ);
+        zcoll_ps_tensor_t tensor = {.name = arrays[i].name, .type = arrays[i].type};
+        zcoll_spec_read_note(arrays[i].note, &tensor, &(uint64_t){0});
+        (void)zcoll_spec_check(&tensor);
         zcoll_array_t wanted = arrays[i];
         wanted.data = malloc(zcoll_array_size(&wanted));
         const zcoll_status_t status = zcoll_checkpoint_read(checkpoint, &wanted, 1);
@@ -131,7 +135,7 @@ void fuzz_add_seeds(void)
         zcoll_append(seed, sizeof seed,
                      "{\"a\":{\"first_row\":%d,\"rows\":2,\"checksum\":\"%016" PRIx64 "\"},"
                      "\"b%d\":{\"first_row\":0,\"rows\":1,\"checksum\":\"%016" PRIx64 "\","
-                     "\"note\":\"n\"}}\n"
+                     "\"note\":\"{\\\"optimizer\\\":\\\"sgd\\\",\\\"mode\\\":\\\"sync\\\"}\"}}\n"
                      ",\"a\":{\"dtype\":\"F16\",\"shape\":[1,2],\"data_offsets\":[0,4]},"
                      "\"b%d\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[4,5]}\n"
                      "aaaab\n",

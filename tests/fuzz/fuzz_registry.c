@@ -1,5 +1,5 @@
-/* The record reader, the broker's registry, and the devices' side of membership. A client is a real
- * device or a script, and either side may be sent anything. A line is one of:
+/* The record reader, the broker's registry and directory, and the devices' side of membership. A
+ * client is a real device or a script, and either side may be sent anything. A line is one of:
  *
  *   CLIENT RECORD               to the broker
  *   hear CLIENT RECORD          to a device
@@ -11,6 +11,8 @@
  *   wait SECONDS
  *
  * Then all mail is carried; but "only COUNT" before a line stops after so many letters. */
+#include "messages/task.h"
+#include "roles/directory.h"
 #include "roles/membership.h"
 #include "roles/registry.h"
 #include "tests/fuzz/fuzz.h"
@@ -34,6 +36,7 @@ typedef struct letter {
 
 static client_t clients[CLIENTS];
 static zcoll_registry_t *registry;
+static zcoll_directory_t *directory;
 static letter_t *letters;
 static uint64_t ticket;
 static double now;
@@ -55,11 +58,23 @@ static void free_letter(letter_t *letter)
     free(letter);
 }
 
-static void hand_to_device(zcoll_membership_t *device, const zcoll_record_t *record)
+static void hand_to_broker(client_t *client, const zcoll_record_t *record)
+{
+    client->connected = true;
+    if (client->state || !zcoll_directory_receive(directory, client, record->bytes, record->size))
+        zcoll_registry_receive(registry, client, &client->state, record->bytes, record->size);
+}
+
+static void hand_to_client(zcoll_membership_t *device, const zcoll_record_t *record)
 {
     zcoll_reader_t reader;
     zcoll_reader_open(&reader, record->bytes, record->size);
-    if (zcoll_reader_is(&reader, "refused") && !zcoll_reader_has(&reader, "ticket")) {
+    if (!device) {
+        zcoll_view_t view = {0};
+        if (zcoll_reader_is(&reader, "view") && zcoll_view_read(&reader, &view))
+            require(zcoll_view_first_unready(&view) <= view.ps_count);
+        zcoll_view_free(&view);
+    } else if (zcoll_reader_is(&reader, "refused") && !zcoll_reader_has(&reader, "ticket")) {
         zcoll_cause_t cause;
         zcoll_read_cause(&reader, &cause);
         zcoll_membership_refused(device, &cause);
@@ -74,14 +89,10 @@ static void carry(uint64_t count)
     zcoll_registry_tick(registry, now);
     for (letter_t *letter; count > 0 && (letter = letters); count--, free_letter(letter)) {
         DL_DELETE(letters, letter);
-        client_t *client = letter->client;
-        if (letter->to_broker) {
-            client->connected = true;
-            zcoll_registry_receive(registry, client, &client->state, letter->record.bytes,
-                                   letter->record.size);
-        } else if (client->device) {
-            hand_to_device(client->device, &letter->record);
-        }
+        if (letter->to_broker)
+            hand_to_broker(letter->client, &letter->record);
+        else
+            hand_to_client(letter->client->device, &letter->record);
         zcoll_registry_tick(registry, now);
     }
 }
@@ -102,6 +113,12 @@ static void send_to_clients(void *context, void *const *recipients, int count,
         require(((client_t *)recipients[i])->connected);
         post(recipients[i], false, record->bytes, record->size);
     }
+}
+
+static void add_status(void *context, zcoll_record_t *status, const char *job)
+{
+    (void)context;
+    zcoll_directory_add_status(directory, status, job);
 }
 
 static zcoll_fate_t fate(void *context, const zcoll_member_t *member)
@@ -162,6 +179,7 @@ static void disconnect(client_t *client)
     if (client->state)
         zcoll_registry_lose(&client->state);
     require(!client->state);
+    zcoll_directory_lose(directory, client);
     letter_t *letter, *later;
     DL_FOREACH_SAFE(letters, letter, later) {
         if (letter->client == client) {
@@ -231,10 +249,17 @@ static void ask(const char *type, script_t *line)
     zcoll_record_free(&record);
 }
 
-static void start_broker(void)
+static void stop_broker(void)
 {
     zcoll_registry_destroy(registry);
-    registry = zcoll_registry_new(&(zcoll_registry_host_t){.send = send_to_clients, .fate = fate});
+    zcoll_directory_destroy(directory);
+}
+
+static void start_broker(void)
+{
+    registry = zcoll_registry_new(
+        &(zcoll_registry_host_t){.send = send_to_clients, .fate = fate, .add_status = add_status});
+    directory = zcoll_directory_new(&(zcoll_directory_host_t){.send = send_to_clients});
     for (client_t *client = clients; client < clients + CLIENTS; client++) {
         client->state = NULL;
         disconnect(client);
@@ -269,14 +294,17 @@ static void play(script_t *line)
     } else if (script_word(line, "lose")) {
         disconnect(read_client(line));
     } else if (script_word(line, "restart")) {
+        stop_broker();
         start_broker();
     } else if (script_word(line, "wait")) {
         pass_time(script_number(line) % 10);
     } else if (script_word(line, "exit")) {
         const int rank = (int)(script_number(line) % ZCOLL_MAX_RANKS);
         char *job = script_text(line);
-        if (strlen(job) <= ZCOLL_MAX_JOB)
+        if (strlen(job) <= ZCOLL_MAX_JOB) {
             zcoll_registry_report_exit(registry, job, rank, "exited with status 7");
+            zcoll_directory_report_exit(directory, job, rank, "exited with status 7");
+        }
         free(job);
     } else {
         const bool to_broker = !script_word(line, "hear");
@@ -302,55 +330,6 @@ void fuzz_one(script_t input)
     }
     for (int i = 0; i < CLIENTS; i++)
         kill_client(&clients[i]);
-    require(!zcoll_registry_in_use(registry));
-    zcoll_registry_destroy(registry);
-    registry = NULL;
-}
-
-#define JOIN(rank, more) #rank " { type join version 1 job j size 3 rank " #rank " " more " }\n"
-#define ALL_JOIN(more) JOIN(0, more) JOIN(1, more) JOIN(2, more)
-#define WAITING(rank, peer, count)                                                                 \
-#rank " { type waiting channel 0 key 0 sequence 0 peer " #peer                                 \
-          " collective 0 dtype 2 op 0 root 0 flags 0 digest 0 count " #count " }\n"
-#define DEVICES "device 0 0 3 0 0 elastic\ndevice 1 1 3 0 0 elastic\ndevice 2 2 3 0 0 elastic\n"
-#define ROSTER "formation #0123456789abcdef run 7 generation 1 members [ { id 1 } { id 2 } ]"
-#define STATUS "5 { type status }\n"
-
-void fuzz_add_seeds(void)
-{
-    /* clang-format off */
-    fuzz_seed("0 { type hello version 1 }\n"
-              "0 ! \x82\xa4type\xa6status\xa3job\xd9\x01j\n"
-              "0 ! \x82\xa4type\xa5leave\xa1x\x94\xc4\x01x\xd4\x01x\xcd\x01\x01\x91\xc0\n");
-    fuzz_seed(ALL_JOIN("role chief host h pid 7 machine 1 cores #1 shm s tcp h:1 basic true")
-              "0 { type enter channel 0 }\n"
-              "1 { type fail channel 0 status 5 text why }\n"
-              "2 { type leave }\n" "lose 1\n" STATUS JOIN(2, ""));
-    fuzz_seed(ALL_JOIN("sets [ { ranks [ 0 2 ] name a } ]")
-              "0 { type add ticket 1 ranks [ 0 1 ] name b }\n"
-              "1 { type add ticket 1 ranks [ 0 1 ] name b }\n" STATUS
-              "0 { type remove ticket 2 channel 2 }\n"
-              "1 { type remove ticket 2 channel 2 }\n"
-              "2 { type remove ticket 2 channel 1 }\n");
-    fuzz_seed(ALL_JOIN("") WAITING(0, 1, 4) WAITING(1, 2, 4) STATUS
-              "0 { type blame ticket 1 channel 0 key 0 sequence 0 }\n"
-              "1 { type resumed channel 0 key 0 sequence 0 }\n" WAITING(2, 0, 5));
-    fuzz_seed(JOIN(0, "") "exit 1 j\n" JOIN(2, "") "exit 2 j\n" "lose 2\n" STATUS);
-    fuzz_seed(DEVICES "add 0 1\nadd 1 1\nadd 0 2\nremove 0 2\nfail 1 1\nrestart\nwait 1\n" STATUS);
-    fuzz_seed(DEVICES "kill 0\nregroup 1\nonly 5 regroup 2\nrestart\nwait 9\n"
-              "device 0 0 3 0 0 elastic restarted\nregroup 0\nregroup 1\nregroup 2\n" STATUS);
-    fuzz_seed(DEVICES "freeze 2\nwait 7\ndevice 3 0 0 0 0\nregroup 3\nregroup 0\nregroup 1\n"
-              "freeze 2\nregroup 2\nlose 1\nwait 1\n" STATUS);
-    fuzz_seed("device 0 0 2 2 2 hosts_broker\ndevice 1 1 2 2 2\nregroup 1\n"
-              "hear 1 { type proposal " ROSTER " }\n"
-              "hear 1 { type commit formation #0123456789abcdef }\n"
-              "hear 0 { type gone rank 1 how left lost true evicted true }\n"
-              "hear 0 { type done ticket 1 id 1 channel 1 }\n");
-    fuzz_seed(JOIN(0, "id 1 timeout_ms 9 roster ( { " ROSTER " } proposals [ { roster ( { " ROSTER " } } ]")
-              "0 { type holds ranks [ 0 ] name a id 1 channel 1 }\n"
-              "0 { type gone rank 1 generation 1 how left }\n"
-              "0 { type restated closed #a }\n"
-              "0 { type beat calls 1 call allreduce channel 0 shm_links [ 1 ] }\n"
-              "0 { type regroup status 3 text why }\n" STATUS);
-    /* clang-format on */
+    require(!zcoll_registry_in_use(registry) && !zcoll_directory_in_use(directory));
+    stop_broker();
 }
