@@ -32,7 +32,8 @@ static void commit(zcoll_link_t *link, const zcoll_packed_header_t *header, cons
     message_t *message = malloc(sizeof *message + size);
     expect(message && size <= self->room_size);
     *message = (message_t){.header = *header, .size = size};
-    memcpy(message->payload, payload, size);
+    if (size)
+        memcpy(message->payload, payload, size);
     DL_APPEND(self->other_end->incoming, message);
     self->other_end->incoming_size += size;
     self->total_sent += size;
