@@ -9,7 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static char *allocated(size_t size)
+/* Inlined, it makes GCC 12 see a dangling pointer. */
+__attribute__((noinline)) static char *allocated(size_t size)
 {
     void *buffer;
     expect_ok(zcoll_alloc(&buffer, size));
