@@ -28,6 +28,8 @@ struct zcoll_gateway {
     char broker[ZCOLL_MAX_ADDRESS];
     zcoll_ps_t *ps; /* made when the first script comes */
     zcoll_epoch_t epoch;
+    /* What scripts call the epoch. Numbers may begin again when a ps takes its broker with it. */
+    uint64_t epoch_id;
     sender_t *senders;
 };
 
@@ -203,6 +205,7 @@ static zcoll_status_t greet(zcoll_gateway_t *self, zcoll_reader_t *record, zcoll
     (void)record;
     zcoll_record_add_number(answer, "checkpoint", self->epoch.checkpoint);
     zcoll_record_add_number(answer, "step", self->epoch.step);
+    zcoll_record_add_number(answer, "number", self->epoch.number);
     return ZCOLL_OK;
 }
 
@@ -232,18 +235,16 @@ static zcoll_status_t enter_epoch(zcoll_gateway_t *self, zcoll_reader_t *record)
         visitor.context = self;
         ZCOLL_TRY(zcoll_ps_new(&self->ps, &visitor));
     }
-    const uint64_t before = self->epoch.number;
     ZCOLL_TRY(zcoll_ps_resume(self->ps, &self->epoch, NULL));
-    if (self->epoch.number != before)
+    const uint64_t id = self->ps->exchange.lineage >> 11; /* so that a double can hold it */
+    if (id != self->epoch_id)
         forget_senders(self);
-    const uint64_t epoch = zcoll_reader_has(record, "epoch")
-                               ? zcoll_read_number(record, "epoch", UINT64_MAX)
-                               : self->epoch.number;
-    ZCOLL_TRY(check(record));
-    if (epoch != self->epoch.number)
-        return zcoll_fail(ZCOLL_EEPOCH, "epoch %" PRIu64 " is over: %s, and later pushes are lost",
-                          epoch, zcoll_epoch_origin(&self->epoch).text);
-    return ZCOLL_OK;
+    self->epoch_id = id;
+    if (zcoll_reader_has(record, "epoch") && zcoll_read_number(record, "epoch", UINT64_MAX) != id &&
+        zcoll_reader_ok(record))
+        return zcoll_fail(ZCOLL_EEPOCH, "that epoch is over: %s, and later pushes are lost",
+                          zcoll_epoch_origin(&self->epoch).text);
+    return check(record);
 }
 
 static zcoll_status_t handle(zcoll_gateway_t *self, zcoll_reader_t *record, zcoll_record_t *answer)
@@ -285,7 +286,7 @@ static void answer_script(zcoll_gateway_t *self, const zcoll_delivery_t *deliver
         answer = zcoll_record_of_cause("refused", &cause);
     }
     if (status == ZCOLL_OK)
-        zcoll_record_add_number(&answer, "epoch", self->epoch.number);
+        zcoll_record_add_number(&answer, "epoch", self->epoch_id);
     if (zcoll_reader_has(&record, "ticket"))
         zcoll_record_add_number(&answer, "ticket",
                                 zcoll_read_number(&record, "ticket", UINT64_MAX));

@@ -45,16 +45,24 @@ zcoll_post_t *zcoll_post_get(zcoll_directory_t *self, const char *name, zcoll_du
     return NULL;
 }
 
-static void free_listing(zcoll_directory_t *self, zcoll_listing_t *job)
+static void clear_listing(zcoll_listing_t *job)
 {
     zcoll_post_t *post = job->posts;
     HASH_CLEAR(hh, job->posts);
     for (zcoll_post_t *next; post; post = next) {
         next = post->hh.next;
+        job->replaced_epoch = MAX(job->replaced_epoch, post->state.epoch.number);
         free(post);
     }
-    HASH_DEL(self->jobs, job);
     free(job->metrics.items);
+    job->metrics = (zcoll_metrics_t){0};
+    job->ps_count = job->trainer_count = 0;
+}
+
+static void free_listing(zcoll_directory_t *self, zcoll_listing_t *job)
+{
+    clear_listing(job);
+    HASH_DEL(self->jobs, job);
     free(job);
 }
 
@@ -89,7 +97,11 @@ void zcoll_post_vacate(zcoll_directory_t *self, zcoll_post_t *post, const char *
         HASH_DEL(job->posts, post);
         free(post);
     }
-    if (job->present == 0 && !job->supervised)
+    if (job->present > 0 || job->supervised)
+        return;
+    /* Of a job that broke off, the count of epochs stays for the ps tasks that take it up. */
+    clear_listing(job);
+    if (job->ended || job->replaced_epoch == 0)
         free_listing(self, job);
 }
 

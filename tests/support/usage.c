@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <stdio.h>
+#include <unistd.h>
 
 int count_entries(const char *folder)
 {
@@ -18,7 +19,14 @@ int count_entries(const char *folder)
 
 long status_kib(const char *name)
 {
-    FILE *file = fopen("/proc/self/status", "r");
+    return status_kib_of(getpid(), name);
+}
+
+long status_kib_of(int process, const char *name)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/status", process);
+    FILE *file = fopen(path, "r");
     expect(file);
     char line[256];
     while (strncmp(fgets(line, sizeof line, file), name, strlen(name)) != 0)

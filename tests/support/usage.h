@@ -6,6 +6,7 @@ int count_entries(const char *folder);
 
 /* A figure of /proc/self/status, such as "VmHWM:", in KiB. */
 long status_kib(const char *name);
+long status_kib_of(int process, const char *name);
 
 /* Used so far, by all its threads. */
 double processor_seconds(void);
