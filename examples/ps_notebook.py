@@ -1,7 +1,7 @@
 """Use parameter servers from a notebook, with pyzmq and msgpack alone. See docs/protocol.md.
 
-    zcoll run --ps 2 --checkpoints run1         # prints ZCOLL_BROKER=... and ZCOLL_TOKEN=...
-    ZCOLL_BROKER=... ZCOLL_TOKEN=... python3 examples/ps_notebook.py
+zcoll run --ps 2 --checkpoints run1         # prints ZCOLL_BROKER=... and ZCOLL_TOKEN=...
+ZCOLL_BROKER=... ZCOLL_TOKEN=... python3 examples/ps_notebook.py
 """
 
 import hmac
@@ -31,7 +31,9 @@ class RefusedError(Exception):
 class Client:
     """Each request has a connection of its own, so it may idle for any time between them."""
 
-    def __init__(self, broker: str, token: str, job: str = "", timeout: float = 60) -> None:
+    def __init__(
+        self, broker: str, token: str, job: str = "", timeout: float = 60
+    ) -> None:
         self.broker, self.token, self.job, self.timeout = broker, token, job, timeout
         self.name = uuid.uuid4().hex
         self.sequence = itertools.count(1)
@@ -47,7 +49,9 @@ class Client:
 
     def push(self, name: str, data: bytes, **fields: Any) -> Record:
         sequence = next(self.sequence)
-        return self.call("push", name=name, data=data, client=self.name, sequence=sequence, **fields)
+        return self.call(
+            "push", name=name, data=data, client=self.name, sequence=sequence, **fields
+        )
 
     def call(self, kind_of_record: str, /, **fields: Any) -> Record:
         """Send a record to ps 0, again and again while the connection breaks."""
@@ -59,20 +63,30 @@ class Client:
                 return answer
             self.address = ""
             time.sleep(0.05)
-        raise TimeoutError(f"no answer from the ps tasks at {self.broker}; is the token theirs?")
+        raise TimeoutError(
+            f"no answer from the ps tasks at {self.broker}; is the token theirs?"
+        )
 
     def _locate(self, deadline: float) -> str:
         try:
-            answer = self._ask(self.broker, {"type": "locate", "job": self.job}, deadline)
+            answer = self._ask(
+                self.broker, {"type": "locate", "job": self.job}, deadline
+            )
         except RefusedError as refusal:
             if refusal.status != PEER_MISSING:
                 raise
             return ""
         address = str(answer.get("address", ""))
-        return self.broker.rpartition(":")[0] + address if address.startswith(":") else address
+        return (
+            self.broker.rpartition(":")[0] + address
+            if address.startswith(":")
+            else address
+        )
 
     def _key(self, side: str) -> bytes:
-        secret = hmac.digest(self.token.encode(), f"zcoll curve {side}".encode(), "sha256")
+        secret = hmac.digest(
+            self.token.encode(), f"zcoll curve {side}".encode(), "sha256"
+        )
         return bytes(z85.encode(secret))  # type: ignore[no-untyped-call,unused-ignore]
 
     def _ask(self, address: str, record: Record, deadline: float) -> Record:
@@ -88,7 +102,9 @@ class Client:
                 dealer.send(msgpack.packb(record))
                 answer: Record = {"type": "ping"}
                 while answer.get("type") == "ping":
-                    zmq.select([dealer, broken], [], [], max(deadline - time.monotonic(), 0))
+                    zmq.select(
+                        [dealer, broken], [], [], max(deadline - time.monotonic(), 0)
+                    )
                     answer = msgpack.unpackb(dealer.recv()) if dealer.poll(0) else {}
                 dealer.disable_monitor()
         if answer.get("type") == "refused":
@@ -98,7 +114,9 @@ class Client:
 
 def main() -> None:
     ps = Client(os.environ["ZCOLL_BROKER"], os.environ["ZCOLL_TOKEN"])
-    ps.call("create", name="table", dtype="float32", shape=[4, 2], optimizer="sgd", rate=0.5)
+    ps.call(
+        "create", name="table", dtype="float32", shape=[4, 2], optimizer="sgd", rate=0.5
+    )
     ps.push("table", array("f", [1] * 8).tobytes(), kind="add")
     ps.push("table", array("f", [2, 4]).tobytes(), rows=[3])
     print("tensors:", [tensor["name"] for tensor in ps.call("list")["tensors"]])

@@ -55,6 +55,27 @@ static void scalars_empty_tensors_and_long_lists_work(void **state)
     cast_run((cast_t){.ps_count = 2, .trainers = 1}, use_odd_tensors);
 }
 
+static void save_as_an_all_reduce_job(void)
+{
+    const zcoll_array_t array = {"w", ZCOLL_F32, 1, {3}, (float[]){5, 5, 5}, "a note of its own"};
+    expect_ok(zcoll_checkpoint_save(NULL, FOLDER, &array, 1, NULL, NULL));
+}
+
+static void train_on(zcoll_ps_t *ps)
+{
+    float pulled[3];
+    make_vector(ps, "w", 3, ZCOLL_SYNC);
+    expect_ok(raise_vector(ps, "w", 3, pulled));
+    expect(even_value(pulled, 3) == 6);
+}
+
+static void the_checkpoint_of_an_all_reduce_job_can_be_trained_on(void **state)
+{
+    (void)state;
+    cast_wait(cast_start(save_as_an_all_reduce_job));
+    cast_run((cast_t){.ps_count = 2, .trainers = 1}, train_on);
+}
+
 static void make_mistakes(zcoll_ps_t *ps)
 {
     const struct {
@@ -278,6 +299,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cast_test(scalars_empty_tensors_and_long_lists_work),
+        cast_test(the_checkpoint_of_an_all_reduce_job_can_be_trained_on),
         cast_test(a_mistake_is_named_and_changes_nothing),
         cast_test(requests_run_in_order_without_their_caller),
         cast_test(a_timeout_names_whom_it_waited_for_and_the_handle_goes_on),

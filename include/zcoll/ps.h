@@ -34,7 +34,7 @@ typedef struct zcoll_ps_request zcoll_ps_request_t;
 
 typedef struct {
     double timeout; /* seconds; 0: none */
-    /* For pushes, pulls and the barrier. Not NULL: return at once and leave a request here, which
+    /* For pushes and pulls. Not NULL: return at once and leave a request here, which
      * owns the items' `data` until it is done. Everything else is copied. */
     zcoll_ps_request_t **request;
 } zcoll_ps_options_t;
@@ -100,7 +100,8 @@ typedef struct {
 
 /* Make a tensor from `initial`, or zeros if that is NULL. Nobody sees it before it is whole. One
  * that exists, as after a checkpoint was loaded, keeps its values and state and takes the given
- * rates and mode; ZCOLL_EMISMATCH if its type, shape or kind of optimiser differs. */
+ * rates and mode; ZCOLL_EMISMATCH if its type, shape or kind of optimiser (if it has one) differs.
+ */
 ZCOLL_API zcoll_status_t zcoll_ps_create(zcoll_ps_t *ps, const zcoll_ps_tensor_t *tensor,
                                          const void *initial, const zcoll_ps_options_t *options);
 

@@ -126,7 +126,11 @@ zcoll_status_t zcoll_spec_check_fit(const zcoll_ps_tensor_t *existing,
     if (strcmp(existing->name, wanted->name) != 0)
         return zcoll_fail(ZCOLL_EMISMATCH, "the names \"%s\" and \"%s\" have the same hash",
                           existing->name, wanted->name);
-    if (strcmp(describe(existing).text, describe(wanted).text) != 0)
+    /* One without an optimiser, such as an all-reduce job saves, may be given any. */
+    zcoll_ps_tensor_t equipped = *existing;
+    if (equipped.optimizer.kind == ZCOLL_NO_OPTIMIZER)
+        equipped.optimizer = wanted->optimizer;
+    if (strcmp(describe(&equipped).text, describe(wanted).text) != 0)
         return zcoll_fail(ZCOLL_EMISMATCH, "tensor \"%s\" exists as %s, not as %s", wanted->name,
                           describe(existing).text, describe(wanted).text);
     return ZCOLL_OK;
