@@ -2,6 +2,7 @@
 #include "module.h"
 
 #include "arguments.h"
+#include "roles.h"
 #include "views.h"
 
 #include <unistd.h>
@@ -86,7 +87,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (module && load_error_classes() && arguments_init() && views_init() &&
         add_type(module, &device_spec) && add_type(module, &broker_spec) &&
         add_type(module, &memory_spec) && (set_type = add_type(module, &set_spec)) &&
-        (request_type = add_type(module, &request_spec)) &&
+        (request_type = add_type(module, &request_spec)) && roles_init(module) &&
         PyModule_AddStringConstant(module, "VERSION", ZCOLL_VERSION) == 0)
         return module;
     Py_XDECREF(module);

@@ -4,9 +4,12 @@ with zcoll.Device() as device:
     device.world.allreduce(array, op="sum", timeout=4.5)
 """
 
+from zcoll import checkpoint, ps
+from zcoll._cluster import Cluster, Task, wait_for_workers
 from zcoll._errors import (
     AbortedError,
     AuthError,
+    EpochError,
     Error,
     InvalidError,
     MismatchError,
@@ -32,7 +35,9 @@ __all__ = [
     "AbortedError",
     "AuthError",
     "Broker",
+    "Cluster",
     "Device",
+    "EpochError",
     "Error",
     "InvalidError",
     "Memory",
@@ -42,7 +47,11 @@ __all__ = [
     "ProtocolError",
     "Request",
     "ResourceError",
+    "Task",
     "TimedOutError",
+    "checkpoint",
     "empty",
+    "ps",
     "token_from_env",
+    "wait_for_workers",
 ]

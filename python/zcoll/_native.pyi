@@ -17,6 +17,7 @@ from typing import (
 from typing_extensions import Buffer
 
 from zcoll._errors import Error
+from zcoll._native_roles import *  # noqa: F403
 
 VERSION: str
 
