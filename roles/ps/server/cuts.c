@@ -167,9 +167,10 @@ zcoll_status_t zcoll_handle_commit(zcoll_server_t *self, zcoll_session_t *sessio
                                    zcoll_reader_t *question, zcoll_record_t *answer)
 {
     ZCOLL_TRY(check_owner(self, session));
-    const zcoll_save_options_t options = {.step = zcoll_read_number(question, "step", INT64_MAX),
-                                          .final = zcoll_read_flag(question, "final"),
-                                          .keep = (int)zcoll_read_real(question, "keep", 0)};
+    const zcoll_save_options_t options = {
+        .step = zcoll_read_number(question, "step", INT64_MAX),
+        .final = zcoll_read_flag(question, "final"),
+        .keep = (int)fmax(fmin(zcoll_read_real(question, "keep", 0), INT32_MAX), -2)};
     uint64_t number;
     ZCOLL_TRY(self->host.commit(self->host.context, self->cut.draft, &options, &number));
     self->cut = (zcoll_cut_t){0};
