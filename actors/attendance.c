@@ -233,9 +233,9 @@ static zcoll_status_t prepare_actor(zcoll_attendance_t *self, const zcoll_config
                                       .hear = hear,
                                       .trouble = note_trouble,
                                       .fail = fail};
-    self->uplink =
-        zcoll_uplink_new(self->context, &self->secrets, &self->endpoint,
-                         config->token_origin ? config->token_origin : "its config", &host);
+    self->uplink = zcoll_uplink_new(self->context, &self->secrets, &self->endpoint,
+                                    config->token_origin ? config->token_origin : "its config",
+                                    self->peer_timeout, &host);
     return self->uplink ? ZCOLL_OK : zcoll_out_of_memory();
 }
 

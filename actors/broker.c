@@ -91,6 +91,9 @@ static void deliver(zcoll_broker_t *self, const zcoll_delivery_t *delivery)
     if ((is_member || !zcoll_directory_receive(self->directory, delivery->client, bytes, size)) &&
         !refuse_join_if_full(self, delivery))
         zcoll_registry_receive(self->registry, delivery->client, delivery->state, bytes, size);
+    if (!is_member)
+        zcoll_close_if_host_vanishes(zcoll_client_descriptor(delivery->client),
+                                     zcoll_registry_timeout_of(delivery->state));
 }
 
 static bool turn(void *context, zcoll_pollset_t *set, bool stopping)

@@ -96,6 +96,7 @@ zcoll_record_t zcoll_roster_record(const char *type, const zcoll_roster_t *roste
     zcoll_record_add_bytes(&record, "formation", roster->formation, sizeof roster->formation);
     zcoll_record_add_number(&record, "run", roster->run);
     zcoll_record_add_number(&record, "generation", (uint64_t)roster->generation);
+    write_number(&record, "standing", roster->standing);
     zcoll_record_add_list(&record, "members", (size_t)roster->size);
     for (int rank = 0; rank < roster->size; rank++) {
         zcoll_record_t member = zcoll_record_new(NULL);
@@ -118,6 +119,7 @@ zcoll_roster_t *zcoll_roster_read(zcoll_reader_t *reader)
     memcpy(roster->formation, id, id_size);
     roster->run = zcoll_read_optional(reader, "run", UINT64_MAX);
     roster->generation = (int)zcoll_read_optional(reader, "generation", INT_MAX / 2);
+    roster->standing = zcoll_read_optional(reader, "standing", UINT64_MAX);
     roster->size = size;
     for (int rank = 0; rank < size; rank++) {
         zcoll_reader_enter(reader, "members", (size_t)rank);

@@ -57,11 +57,16 @@ zcoll_rank_name_t zcoll_rank_name(int rank, const zcoll_member_t *member);
 
 #define ZCOLL_UNDER_A_DEBUGGER "%s is silent, but under a debugger, so the job waits for it"
 
+/* A snapshot's standing: none; a newcomer's; or this plus the last generation in which its holder
+ * was one of the first members, or shared it. */
+enum { ZCOLL_NO_SNAPSHOT, ZCOLL_NEWCOMERS_OWN, ZCOLL_JOBS_OWN };
+
 /* The members of one generation of a job. It never changes. */
 typedef struct {
     uint8_t formation[ZCOLL_FORMATION_ID_SIZE]; /* random, so that two generations never mix */
     uint64_t run;                               /* random, and the same for all its generations */
     int generation, size;
+    uint64_t standing; /* of the best snapshot that the job has had; see ZCOLL_JOBS_OWN */
     zcoll_member_t members[];
 } zcoll_roster_t;
 

@@ -377,3 +377,8 @@ void zcoll_router_clear_states(zcoll_router_t *self)
     for (zcoll_client_t *client = self->clients; client; client = client->hh.next)
         client->state = NULL;
 }
+
+int zcoll_client_descriptor(const zcoll_client_t *client)
+{
+    return client->descriptor;
+}

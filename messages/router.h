@@ -25,6 +25,8 @@ void zcoll_router_arm(zcoll_router_t *router, zcoll_pollset_t *set);
 bool zcoll_router_next(zcoll_router_t *router, zcoll_delivery_t *delivery);
 bool zcoll_router_has_clients(const zcoll_router_t *router);
 
+int zcoll_client_descriptor(const zcoll_client_t *client);
+
 /* Make every client's `state` NULL again. */
 void zcoll_router_clear_states(zcoll_router_t *router);
 

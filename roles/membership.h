@@ -51,7 +51,8 @@ bool zcoll_membership_is_regrouping(const zcoll_membership_t *membership);
 bool zcoll_membership_wants_broker(const zcoll_membership_t *membership);
 
 /* A record from the device. "add", "remove" and "regroup" have a ticket, and are answered with
- * "done" or "refused"; the first two also name their "generation". */
+ * "done" or "refused"; the first two also name their "generation". "withdraw" takes a "regroup"
+ * back. */
 void zcoll_membership_tell(zcoll_membership_t *membership, const void *bytes, size_t size);
 
 void zcoll_membership_hear(zcoll_membership_t *membership, zcoll_reader_t *record,

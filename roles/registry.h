@@ -30,6 +30,9 @@ void zcoll_registry_receive(zcoll_registry_t *registry, void *client, void **sta
                             const void *bytes, size_t size);
 void zcoll_registry_lose(void **state);
 
+/* How long that client may be silent; 0 for ever, or if it has not joined. */
+double zcoll_registry_timeout_of(void *const *state);
+
 void zcoll_registry_report_exit(zcoll_registry_t *registry, const char *job, int rank,
                                 const char *how);
 

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <strings.h>
 #include <unistd.h>
@@ -261,4 +262,25 @@ bool zcoll_stays_on_host(int socket)
         getpeername(socket, &remote.any, &(socklen_t){sizeof remote}) != 0)
         return false;
     return zcoll_address_is_loopback(&remote) || zcoll_address_same_host(&local, &remote);
+}
+
+void zcoll_keep_alive(int socket, double patience)
+{
+    enum { PROBES_IN_PATIENCE = 5, MAX_PROBES = 127, MAX_INTERVAL = 32767 };
+    const int interval = (int)fmin(ceil(patience / PROBES_IN_PATIENCE), MAX_INTERVAL);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &interval, sizeof interval);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &interval, sizeof interval);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPCNT, &(int){MAX_PROBES}, sizeof(int));
+    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+}
+
+void zcoll_close_if_host_vanishes(int socket, double timeout)
+{
+    /* Long enough that an eviction, which names the rank better, comes first. */
+    const double patience = 2 * timeout + 2;
+    if (timeout <= 0 || zcoll_stays_on_host(socket))
+        return;
+    zcoll_keep_alive(socket, patience);
+    setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){(int)fmin(patience * 1e3, INT32_MAX)},
+               sizeof(int));
 }

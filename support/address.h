@@ -53,5 +53,12 @@ bool zcoll_address_same_host(const zcoll_address_t *left, const zcoll_address_t 
 int zcoll_listen(zcoll_address_t *address, int last_port);
 int zcoll_connect(const zcoll_address_t *address);
 
+/* Have an idle connection probed, several times in `patience` seconds. */
+void zcoll_keep_alive(int socket, double patience);
+
+/* Have the kernel close a connection to another host that has answered nothing for a few times
+ * `timeout`. A frozen process's host still answers. */
+void zcoll_close_if_host_vanishes(int socket, double timeout);
+
 /* Whether a connected socket's other end is on this host. */
 bool zcoll_stays_on_host(int socket);

@@ -175,7 +175,7 @@ static void test_every_member_ends_with_the_newest_snapshot(void **state)
     job_run(&(job_t){.size = 4, .mixed_links = true}, end_on_different_steps);
 }
 
-/* Ranks 0 and 1 are the job. Process 2 is a newcomer from the start; 3 finds no room until 0 dies.
+/* Ranks 0 and 1 are the job. Process 2 is a newcomer from the start; 3 finds no room at first.
  */
 static void admit_newcomers(rank_t *self)
 {
@@ -211,6 +211,14 @@ static void admit_newcomers(rank_t *self)
     job_meet();
     if (self->rank == 0)
         kill(getpid(), SIGKILL);
+    /* The spare has given up, so the first generation without rank 0 does not count on it. */
+    if (self->rank < 3) {
+        regroup_to(self, self->rank - 1, 2);
+        job_signal(self->rank + 4);
+        wait_for_a_failure(self, "a newcomer (worker on ");
+    }
+    job_await(5);
+    job_await(6);
     regroup_to(self, self->rank - 1, 3);
     expect_step(self, 5, 10);
 }

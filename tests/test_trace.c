@@ -83,10 +83,13 @@ static void all_ranks_and_later_runs_share_one_whole_file(void **state)
 static void another_file_is_refused_and_left_alone(void **state)
 {
     command_t *command = *state;
-    command_run(command, 0,
-                "echo '[1]' > notes; ! ZCOLL_TRACE=notes zcoll bench -s 8 && "
-                "! ZCOLL_TRACE=nowhere/x zcoll bench -s 8 && test \"$(cat notes)\" = '[1]'");
+    command_run(
+        command, 0,
+        "echo '[1]' > notes; ! ZCOLL_TRACE=notes zcoll bench -s 8 && "
+        "! ZCOLL_TRACE=1 zcoll bench -s 8 && ZCOLL_TRACE=Off zcoll bench -s 8 && test ! -e Off && "
+        "! ZCOLL_TRACE=nowhere/x zcoll bench -s 8 && test \"$(cat notes)\" = '[1]'");
     assert_contains(command->err.text, "ZCOLL_TRACE: notes is not a timeline");
+    assert_contains(command->err.text, "it must name a file");
     assert_contains(command->err.text, "ZCOLL_TRACE: cannot open nowhere/x");
 }
 

@@ -64,9 +64,9 @@ static zcoll_status_t prepare_actor(zcoll_device_t *self, const zcoll_config_t *
     settings.alone = !config->broker;
     ZCOLL_TRY(zcoll_switchboard_new(&self->switchboard, &settings));
     const zcoll_uplink_host_t host = zcoll_device_uplink_host(self);
-    self->uplink =
-        zcoll_uplink_new(self->context, &self->secrets, broker,
-                         config->token_origin ? config->token_origin : "its config", &host);
+    self->uplink = zcoll_uplink_new(self->context, &self->secrets, broker,
+                                    config->token_origin ? config->token_origin : "its config",
+                                    settings.peer_timeout, &host);
     return self->uplink ? ZCOLL_OK : zcoll_out_of_memory();
 }
 

@@ -10,6 +10,7 @@ static zcoll_status_t regroup(zcoll_device_t *device, double seconds)
     for (;;) {
         const int before = device->driver.generation;
         zcoll_record_t record = zcoll_record_new("regroup");
+        zcoll_record_add_number(&record, "standing", zcoll_snapshot_standing(device));
         zcoll_answer_t answer;
         const zcoll_status_t asked = zcoll_questions_ask(
             &device->questions, &device->host, &device->driver, &record, deadline, &answer);
@@ -46,7 +47,11 @@ zcoll_status_t zcoll_regroup(zcoll_device_t *device, const zcoll_options_t *opti
     zcoll_status_t status;
     do
         status = regroup(device, timeout > 0 ? timeout : DEFAULT_PATIENCE);
-    while (status == ZCOLL_ETIMEDOUT && timeout == 0 && device->is_spare);
+    while (status == ZCOLL_ETIMEDOUT && timeout == 0 && device->is_waiting_well);
+    if (status != ZCOLL_OK) {
+        zcoll_record_t record = zcoll_record_new("withdraw");
+        device->host.tell_broker(device->host.context, &record);
+    }
     zcoll_cause_t cause;
     zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
     zcoll_trace_span(device->trace, "regroup", started, status ? &cause : NULL);

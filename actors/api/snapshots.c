@@ -124,9 +124,22 @@ const zcoll_snapshot_t *zcoll_snapshot(zcoll_device_t *device)
 /* A rank that was evicted may be at a higher step, but on a path that the job has not taken. So the
  * last generation whose snapshot a member shared counts before its step. */
 typedef struct {
-    uint64_t standing; /* 0: no snapshot; 1: a newcomer's; else 2 + that generation */
-    uint64_t step, count;
+    uint64_t standing, step, count;
 } offer_t;
+
+static uint64_t standing_of(const zcoll_device_t *device)
+{
+    const uint64_t least = device->was_member ? ZCOLL_JOBS_OWN : ZCOLL_NEWCOMERS_OWN;
+    return device->stored ? MAX(device->standing, least) : ZCOLL_NO_SNAPSHOT;
+}
+
+uint64_t zcoll_snapshot_standing(zcoll_device_t *device)
+{
+    pthread_mutex_lock(&device->snapshot_lock);
+    const uint64_t standing = standing_of(device);
+    pthread_mutex_unlock(&device->snapshot_lock);
+    return standing;
+}
 
 typedef struct {
     zcoll_set_t *world;
@@ -198,14 +211,13 @@ zcoll_status_t zcoll_snapshot_share(zcoll_device_t *device, double deadline, boo
     zcoll_stored_t *own = device->stored, *received = NULL;
     offer_t offer = {0};
     if (own)
-        offer = (offer_t){MAX(device->standing, device->was_member ? 2U : 1U), own->snapshot.step,
-                          own->snapshot.count};
+        offer = (offer_t){standing_of(device), own->snapshot.step, own->snapshot.count};
     int root = 0;
     zcoll_status_t status = find_newest(&sharing, &offer, &root);
     if (status == ZCOLL_OK && offer.standing)
         status = spread(&sharing, own, &offer, root, &received);
     if (status == ZCOLL_OK)
-        device->standing = 2 + (uint64_t)zcoll_generation(device);
+        device->standing = ZCOLL_JOBS_OWN + (uint64_t)zcoll_generation(device);
     if (status == ZCOLL_OK && received) {
         received->snapshot.step = offer.step;
         device->stored = received;

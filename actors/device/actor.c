@@ -61,7 +61,7 @@ static void deliver(void *context, zcoll_reader_t *record, const void *bytes, si
     } else if (zcoll_reader_is(record, "obstacle")) {
         zcoll_read_cause(record, &cause);
         zcoll_questions_set_obstacle(&self->questions, cause.text);
-        self->is_spare = zcoll_read_int(record, "status", INT32_MAX) == ZCOLL_OK;
+        self->is_waiting_well = zcoll_read_int(record, "status", INT32_MAX) == ZCOLL_OK;
     } else if (zcoll_reader_is(record, "warning")) {
         zcoll_read_cause(record, &cause);
         warn(self, cause.text);
@@ -109,7 +109,7 @@ static void begin_generation(void *context, const zcoll_roster_t *roster, int ra
     else
         end_generation(self, &zcoll_no_memory);
     zcoll_questions_set_obstacle(&self->questions, "");
-    self->is_spare = false;
+    self->is_waiting_well = false;
     zcoll_trace_name(self->trace, &roster->members[rank], rank, roster->generation);
 }
 
@@ -118,7 +118,7 @@ static void miss_broker(void *context, const char *text)
     zcoll_device_t *self = context;
     zcoll_driver_post_text(&self->driver, ZCOLL_NEWS_TROUBLE, 0, text);
     zcoll_questions_set_obstacle(&self->questions, text ? text : "");
-    self->is_spare = false;
+    self->is_waiting_well = false;
 }
 
 static void describe(void *context, zcoll_record_t *beat)
@@ -135,6 +135,7 @@ static void describe(void *context, zcoll_record_t *beat)
                 *next++ = rank;
         activity.links[kind].count = (int)(next - activity.links[kind].ranks);
     }
+    zcoll_trace_activity(self->trace, &activity);
     zcoll_activity_write(beat, &activity);
     free(ranks);
 }

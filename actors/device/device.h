@@ -39,7 +39,7 @@ struct zcoll_device {
     zcoll_driver_t driver;
     unsigned fork_depth;
     atomic_bool has_left, regrouping;
-    atomic_bool is_spare; /* it waits for room in a job that is well */
+    atomic_bool is_waiting_well; /* its regroup waits for room, or for ranks that are at work */
     zcoll_set_t *_Atomic world;
 
     /* Under the driver's lock. Only the actor changes the first two. */
@@ -91,6 +91,8 @@ zcoll_status_t zcoll_sets_init(zcoll_device_t *device, const zcoll_config_t *con
 /* Under the lock: unregister every set, and make a new engine and world. False without memory, and
  * then nothing has changed. */
 bool zcoll_sets_renew(zcoll_device_t *device, int generation, int rank, int size);
+
+uint64_t zcoll_snapshot_standing(zcoll_device_t *device);
 
 /* Give every member of the world the newest snapshot. */
 zcoll_status_t zcoll_snapshot_share(zcoll_device_t *device, double deadline, bool *may_retry);

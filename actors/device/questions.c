@@ -2,6 +2,8 @@
 
 #include "support/basics.h"
 
+static const double WARN_EVERY = 60; /* seconds */
+
 struct zcoll_question {
     zcoll_question_t *prev, *next;
     uint64_t ticket;
@@ -22,18 +24,37 @@ void zcoll_questions_free(zcoll_questions_t *self)
     pthread_mutex_destroy(&self->lock);
 }
 
-static zcoll_status_t await(zcoll_questions_t *self, const zcoll_driver_t *driver,
-                            const zcoll_question_t *question, double deadline)
+static const char *obstacle_of(const zcoll_questions_t *self)
 {
+    return *self->obstacle.text ? self->obstacle.text : "the broker has not answered";
+}
+
+static void warn(zcoll_questions_t *self, const zcoll_engine_host_t *host)
+{
+    zcoll_cause_t warning;
+    zcoll_cause_set(&warning, ZCOLL_OK, "a regroup or a new set has waited for another minute; %s",
+                    obstacle_of(self));
+    pthread_mutex_unlock(&self->lock);
+    host->warn(host->context, warning.text);
+    pthread_mutex_lock(&self->lock);
+}
+
+static zcoll_status_t await(zcoll_questions_t *self, const zcoll_engine_host_t *host,
+                            const zcoll_driver_t *driver, const zcoll_question_t *question,
+                            double deadline)
+{
+    double warn_at = zcoll_now() + WARN_EVERY;
     for (bool interrupted = false; !question->answered;) {
         if (interrupted)
             return zcoll_fail(ZCOLL_EABORTED, "interrupted while waiting for the broker");
         if (zcoll_now() >= deadline)
-            return zcoll_fail(ZCOLL_ETIMEDOUT, "%s",
-                              *self->obstacle.text ? self->obstacle.text
-                                                   : "the broker has not answered");
+            return zcoll_fail(ZCOLL_ETIMEDOUT, "%s", obstacle_of(self));
         zcoll_condition_wait(&self->changed, &self->lock,
                              fmin(deadline, zcoll_now() + ZCOLL_INTERRUPT_INTERVAL));
+        if (zcoll_now() >= warn_at && !question->answered) {
+            warn_at = zcoll_now() + WARN_EVERY;
+            warn(self, host);
+        }
         if (driver->interrupted && !question->answered) {
             pthread_mutex_unlock(&self->lock);
             interrupted = driver->interrupted(driver->context);
@@ -54,7 +75,7 @@ zcoll_status_t zcoll_questions_ask(zcoll_questions_t *self, const zcoll_engine_h
     DL_APPEND(self->open, &question);
     zcoll_record_add_number(record, "ticket", question.ticket);
     host->tell_broker(host->context, record);
-    const zcoll_status_t status = await(self, driver, &question, deadline);
+    const zcoll_status_t status = await(self, host, driver, &question, deadline);
     DL_DELETE(self->open, &question);
     pthread_mutex_unlock(&self->lock);
     *answer = question.answer;

@@ -47,6 +47,7 @@ struct zcoll_trace {
     size_t text_size;
     FILE *stream;
     double write_at, lane_ends[MAX_LANES];
+    uint64_t calls, beats_in_call;
     bool is_named, has_stopped;
 };
 
@@ -172,6 +173,13 @@ static void add_span(zcoll_trace_t *self, const span_t *span)
                               start, "dur", end - start, "args", details));
 }
 
+static void add_mark(zcoll_trace_t *self, const char *name, json_t *details)
+{
+    const json_int_t now = (json_int_t)((zcoll_now() + self->to_wall_clock) * 1e6);
+    add_event(self, json_pack("{sssssssisisIso}", "ph", "i", "s", "p", "name", name, "pid",
+                              self->process, "tid", self->process, "ts", now, "args", details));
+}
+
 void zcoll_trace_name(zcoll_trace_t *self, const zcoll_member_t *member, int rank, int generation)
 {
     if (!self)
@@ -181,10 +189,20 @@ void zcoll_trace_name(zcoll_trace_t *self, const zcoll_member_t *member, int ran
         add_event(self, json_pack("{sssssis{so}}", "ph", "M", "name", "process_name", "pid",
                                   self->process, "args", "name", plain_text(name.text)));
     self->is_named = true;
-    add_event(self, json_pack("{sssssssisisIs{sisi}}", "ph", "i", "s", "p", "name", "generation",
-                              "pid", self->process, "tid", self->process, "ts",
-                              (json_int_t)((zcoll_now() + self->to_wall_clock) * 1e6), "args",
-                              "generation", generation, "rank", rank));
+    add_mark(self, "generation", json_pack("{sisi}", "generation", generation, "rank", rank));
+}
+
+void zcoll_trace_activity(zcoll_trace_t *self, const zcoll_activity_t *activity)
+{
+    if (!self)
+        return;
+    self->beats_in_call =
+        activity->in_call && activity->calls == self->calls ? self->beats_in_call + 1 : 0;
+    self->calls = activity->calls;
+    if (self->beats_in_call == 1)
+        add_mark(self, "stalled",
+                 json_pack("{sssI}", "call", zcoll_traits[activity->call].name, "channel",
+                           (json_int_t)activity->channel));
 }
 
 double zcoll_trace_serve(zcoll_trace_t *self, bool at_once)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "collectives/arguments.h"
+#include "messages/activity.h"
 #include "messages/member.h"
 
 typedef struct zcoll_trace zcoll_trace_t;
@@ -18,7 +19,8 @@ void zcoll_trace_call(zcoll_trace_t *trace, uint32_t channel, const zcoll_args_t
 void zcoll_trace_span(zcoll_trace_t *trace, const char *name, double started,
                       const zcoll_cause_t *cause);
 
-/* For the actor. */
+/* For the actor. The first marks a call that has lasted a heartbeat, and so may never end. */
+void zcoll_trace_activity(zcoll_trace_t *trace, const zcoll_activity_t *activity);
 void zcoll_trace_name(zcoll_trace_t *trace, const zcoll_member_t *member, int rank, int generation);
 
 /* Write the notes if it is time to, or `at_once`. Returns when to call it next. */

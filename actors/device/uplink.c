@@ -23,6 +23,7 @@ struct zcoll_uplink {
     const zcoll_secrets_t *secrets;
     zcoll_uplink_host_t host;
     zcoll_endpoint_t endpoint;
+    double peer_timeout;
     char name[ZCOLL_MAX_ADDRESS], token_origin[ZCOLL_MAX_TEXT / 2];
 
     state_t state;
@@ -41,7 +42,7 @@ struct zcoll_uplink {
 
 zcoll_uplink_t *zcoll_uplink_new(void *context, const zcoll_secrets_t *secrets,
                                  const zcoll_endpoint_t *broker, const char *token_origin,
-                                 const zcoll_uplink_host_t *host)
+                                 double peer_timeout, const zcoll_uplink_host_t *host)
 {
     zcoll_uplink_t *self = malloc(sizeof *self);
     if (!self)
@@ -49,6 +50,7 @@ zcoll_uplink_t *zcoll_uplink_new(void *context, const zcoll_secrets_t *secrets,
     *self = (zcoll_uplink_t){.context = context,
                              .secrets = secrets,
                              .host = *host,
+                             .peer_timeout = peer_timeout,
                              .endpoint = *broker,
                              .retry_interval = FIRST_RETRY,
                              .probe = -1};
@@ -223,8 +225,10 @@ static bool read_monitor(zcoll_uplink_t *self)
 {
     bool broken = false;
     for (int event, value; zcoll_monitor_next(self->monitor, &event, &value);) {
-        if (event == ZMQ_EVENT_CONNECTED)
+        if (event == ZMQ_EVENT_CONNECTED) {
             zcoll_close_on_fork(value);
+            zcoll_close_if_host_vanishes(value, self->peer_timeout);
+        }
         self->authenticated |= event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
         broken |= event == ZMQ_EVENT_DISCONNECTED || event == ZMQ_EVENT_CONNECT_RETRIED;
     }

@@ -28,7 +28,7 @@ typedef struct {
 /* The context and the secrets must outlive it. */
 zcoll_uplink_t *zcoll_uplink_new(void *context, const zcoll_secrets_t *secrets,
                                  const zcoll_endpoint_t *broker, const char *token_origin,
-                                 const zcoll_uplink_host_t *host);
+                                 double peer_timeout, const zcoll_uplink_host_t *host);
 void zcoll_uplink_destroy(zcoll_uplink_t *uplink);
 
 /* Dropped while there is no connection. */

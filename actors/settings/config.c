@@ -34,6 +34,21 @@ static zcoll_status_t read_ports(zcoll_config_t *config)
     return ZCOLL_OK;
 }
 
+/* Those at odd places mean on. */
+static const char *const switches[] = {"off", "on", "0", "1", "false", "true", "no", "yes", NULL};
+
+static zcoll_status_t read_trace(settings_t *settings)
+{
+    ZCOLL_TRY(zcoll_variable_text("ZCOLL_TRACE", settings->trace, sizeof settings->trace));
+    int choice = 0;
+    if (zcoll_variable_word("ZCOLL_TRACE", switches, &choice) != ZCOLL_OK)
+        settings->config.trace = settings->trace;
+    return choice % 2 ? zcoll_fail(ZCOLL_EINVAL,
+                                   "ZCOLL_TRACE is \"%s\"; it must name a file, such as trace.json",
+                                   settings->trace)
+                      : ZCOLL_OK;
+}
+
 static zcoll_status_t read_links(settings_t *settings)
 {
     static const char *const links[] = {"auto", "shm", "tcp", "zmq", NULL};
@@ -48,15 +63,12 @@ static zcoll_status_t read_links(settings_t *settings)
     ZCOLL_TRY(
         zcoll_variable_text("ZCOLL_INTERFACE", settings->interface, sizeof settings->interface));
     config->interface = *settings->interface ? settings->interface : NULL;
-    ZCOLL_TRY(zcoll_variable_text("ZCOLL_TRACE", settings->trace, sizeof settings->trace));
-    config->trace = *settings->trace ? settings->trace : NULL;
+    ZCOLL_TRY(read_trace(settings));
     return read_ports(config);
 }
 
 static zcoll_status_t read_elasticity(zcoll_config_t *config)
 {
-    static const char *const switches[] = {"off",  "on", "0",   "1", "false",
-                                           "true", "no", "yes", NULL};
     int choice = 0;
     ZCOLL_TRY(zcoll_variable_word("ZCOLL_ELASTIC", switches, &choice));
     config->elastic = choice % 2;

@@ -13,7 +13,8 @@ extern "C" {
  * after them; then ask for zcoll_world() again. Entering fails every set on every rank, so all
  * come. It waits for each rank that is neither gone nor silent, for the job's minimum size, and for
  * a majority of the last generation unless all the absent are known to have exited. Of the options
- * only the timeout counts; 0 is 300 s, or none for a newcomer that waits for room.
+ * only the timeout counts; 0 is 300 s, but none while it waits for room or for ranks that are at
+ * work.
  *
  * The old handles stay valid, but are no longer registered: calls on them fail, and they can be
  * added again. On success every member holds the newest snapshot of the last generation's members;

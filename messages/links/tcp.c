@@ -18,7 +18,7 @@ enum {
     IN_SIZE = 2 * SMALL + 2 * FRONT + ZCOLL_MAX_PAYLOAD,
 };
 
-enum { PROBES_IN_PATIENCE = 5, MAX_PROBES = 127, MAX_PROBE_INTERVAL = 32767 };
+enum { LOOKS_IN_PATIENCE = 5 };
 
 static const double CLOSE_PATIENCE = 1; /* seconds for the peer's kernel to confirm our bytes */
 
@@ -206,7 +206,7 @@ static void arm(zcoll_link_t *link, zcoll_pollset_t *set)
         self->silent = true;
         shutdown(zcoll_stream_socket(self->stream), SHUT_RD);
     }
-    zcoll_pollset_wake_by(set, zcoll_now() + fmax(self->patience / PROBES_IN_PATIENCE, 0.2));
+    zcoll_pollset_wake_by(set, zcoll_now() + fmax(self->patience / LOOKS_IN_PATIENCE, 0.2));
     const bool keeping = zcoll_stream_drain(self->stream) > 0;
     wake_when_sent(self, self->unsent && !keeping);
     zcoll_pollset_add_fd(set, zcoll_stream_socket(self->stream),
@@ -243,10 +243,6 @@ zcoll_link_t *zcoll_tcp_link_new(zcoll_stream_t *stream, double patience)
     /* Within a host there is no path to pace for, and BBR's pacing halves the rate. */
     if (zcoll_stays_on_host(socket))
         setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
-    const int interval = (int)fmin(ceil(patience / PROBES_IN_PATIENCE), MAX_PROBE_INTERVAL);
-    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &interval, sizeof interval);
-    setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &interval, sizeof interval);
-    setsockopt(socket, IPPROTO_TCP, TCP_KEEPCNT, &(int){MAX_PROBES}, sizeof(int));
-    setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    zcoll_keep_alive(socket, patience);
     return &self->link;
 }

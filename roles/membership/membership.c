@@ -101,6 +101,7 @@ void zcoll_membership_begin(zcoll_membership_t *self, zcoll_roster_t *roster, in
     self->failure.status = self->end.status = ZCOLL_OK;
     self->regrouping = false;
     zcoll_membership_answer(self, self->regroup_ticket, NULL);
+    self->regroup_ticket = 0;
 }
 
 /* ---- Records ---- */
@@ -125,7 +126,9 @@ void zcoll_membership_tell(zcoll_membership_t *self, const void *bytes, size_t s
     zcoll_reader_open(&record, bytes, size);
     note_failure(self, &record);
     if (zcoll_reader_is(&record, "regroup"))
-        zcoll_regrouping_begin(self, zcoll_read_number(&record, "ticket", UINT64_MAX));
+        zcoll_regrouping_begin(self, &record);
+    else if (zcoll_reader_is(&record, "withdraw"))
+        zcoll_regrouping_withdraw(self);
     else
         zcoll_memo_tell(self, &record, bytes, size);
     zcoll_reader_close(&record);

@@ -64,8 +64,7 @@ void zcoll_presence_joined(zcoll_membership_t *self)
     self->joined = true;
     self->next_beat = 0;
     zcoll_memo_restate(self);
-    if (self->regrouping)
-        zcoll_regrouping_ask(self);
+    zcoll_regrouping_ask(self);
 }
 
 void zcoll_membership_set_trouble(zcoll_membership_t *self, const char *text)

@@ -8,13 +8,16 @@ bool zcoll_membership_is_regrouping(const zcoll_membership_t *self)
 
 void zcoll_regrouping_ask(zcoll_membership_t *self)
 {
+    if (!self->regroup_ticket)
+        return;
     zcoll_record_t record = zcoll_record_of_cause("regroup", &self->reason);
+    zcoll_record_add_number(&record, "standing", self->standing);
     zcoll_membership_send_record(self, &record);
 }
 
 void zcoll_regrouping_fail(zcoll_membership_t *self, const zcoll_cause_t *cause)
 {
-    if (self->regrouping)
+    if (self->regroup_ticket)
         zcoll_membership_answer(self, self->regroup_ticket, cause);
 }
 
@@ -31,17 +34,31 @@ static zcoll_cause_t explain(const zcoll_membership_t *self)
     return cause;
 }
 
-/* A caller that gave up has not taken its request back, so the next one only waits in its place. */
-void zcoll_regrouping_begin(zcoll_membership_t *self, uint64_t ticket)
+void zcoll_regrouping_begin(zcoll_membership_t *self, zcoll_reader_t *record)
 {
-    self->regroup_ticket = ticket;
+    self->regroup_ticket = zcoll_read_number(record, "ticket", UINT64_MAX);
+    self->standing = zcoll_read_optional(record, "standing", UINT64_MAX);
     if (!self->regrouping) {
         self->reason = explain(self);
         zcoll_membership_end(self, &self->reason);
         self->regrouping = true;
-        zcoll_regrouping_ask(self);
     }
+    zcoll_regrouping_ask(self);
     zcoll_presence_settle_questions(self);
+}
+
+static void send_withdrawal(zcoll_membership_t *self)
+{
+    zcoll_record_t record = zcoll_record_new("withdraw");
+    zcoll_membership_send_record(self, &record);
+}
+
+/* A generation must not count on a rank whose caller has given up. */
+void zcoll_regrouping_withdraw(zcoll_membership_t *self)
+{
+    send_withdrawal(self);
+    self->regroup_ticket = 0;
+    self->has_withdrawn = true;
 }
 
 static int own_rank_in(const zcoll_membership_t *self, const zcoll_roster_t *roster)
@@ -76,6 +93,10 @@ void zcoll_regrouping_hear(zcoll_membership_t *self, zcoll_reader_t *record)
     } else if ((commits || zcoll_reader_is(record, "withdrawn")) && self->proposal_count > 0 &&
                zcoll_read_is_formation(record, self->proposals[self->proposal_count - 1])) {
         zcoll_roster_t *roster = self->proposals[--self->proposal_count];
+        /* A second request may have crossed the commit, and would stand for the next regroup. */
+        if (commits && self->has_withdrawn)
+            send_withdrawal(self);
+        self->has_withdrawn &= !commits;
         if (commits)
             zcoll_membership_begin(self, roster, own_rank_in(self, roster));
         else

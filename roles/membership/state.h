@@ -36,7 +36,9 @@ struct zcoll_membership {
     zcoll_cause_t final;   /* why there will be no other */
 
     bool regrouping;
-    uint64_t regroup_ticket;
+    uint64_t regroup_ticket; /* 0 while no caller waits */
+    bool has_withdrawn;
+    uint64_t standing;
     zcoll_cause_t reason;
     zcoll_roster_t *proposals[ZCOLL_MAX_PROPOSALS]; /* accepted, with no outcome heard */
     int proposal_count;
@@ -85,7 +87,8 @@ void zcoll_memo_clear(zcoll_memo_t *memo);
 
 /* ---- regrouping.c ---- */
 
-void zcoll_regrouping_begin(zcoll_membership_t *self, uint64_t ticket);
+void zcoll_regrouping_begin(zcoll_membership_t *self, zcoll_reader_t *record);
+void zcoll_regrouping_withdraw(zcoll_membership_t *self);
 void zcoll_regrouping_ask(zcoll_membership_t *self);
 void zcoll_regrouping_fail(zcoll_membership_t *self, const zcoll_cause_t *cause);
 void zcoll_regrouping_hear(zcoll_membership_t *self, zcoll_reader_t *record);

@@ -7,15 +7,8 @@
 /* Seconds. No record says that a process has finished exiting, so a waiting run is looked at. */
 static const double FIRST_LOOK = 0.001, LAST_LOOK = 0.25;
 
-static bool is_candidate(const zcoll_attendee_t *attendee)
-{
-    return attendee && attendee->regroup && !attendee->silent;
-}
-
-static int max_size_of(const zcoll_run_t *run)
-{
-    return run->max_size ? run->max_size : ZCOLL_MAX_RANKS;
-}
+/* The obstacle changes with each arrival, and goes to all who wait. */
+static const double TELL_EVERY = 0.02, TELL_EVERY_FOR_EACH = 0.0005;
 
 void zcoll_reconsider(zcoll_run_t *run)
 {
@@ -75,107 +68,24 @@ static void set_obstacle(zcoll_run_t *run, zcoll_status_t status, const char *te
 {
     zcoll_cause_t obstacle;
     zcoll_cause_set(&obstacle, status, "%s", text);
-    if (strcmp(obstacle.text, run->obstacle.text) != 0)
-        tell_waiting(run, "obstacle", &obstacle);
+    if (strcmp(obstacle.text, run->obstacle.text) == 0 ||
+        (run->gathering && run->registry->now < run->next_telling))
+        return;
+    tell_waiting(run, "obstacle", &obstacle);
     run->obstacle = obstacle;
-}
-
-/* ---- Who is in ---- */
-
-/* Members come before newcomers. Returns how many are chosen. */
-static int choose(zcoll_run_t *run)
-{
-    int count = 0;
-    for (zcoll_attendee_t *attendee = run->attendees; attendee; attendee = attendee->hh.next)
-        count += attendee->chosen = attendee->seat && is_candidate(attendee);
-    for (zcoll_attendee_t *attendee = run->attendees; attendee; attendee = attendee->hh.next)
-        if (!attendee->seat && count < max_size_of(run))
-            count += attendee->chosen = is_candidate(attendee);
-    return count;
-}
-
-static bool is_chosen(const zcoll_run_t *run, const zcoll_member_t *member)
-{
-    const zcoll_attendee_t *attendee = zcoll_attendee_find(run, member->id);
-    return attendee && attendee->chosen;
-}
-
-static bool is_open(const zcoll_run_t *run, const zcoll_doubt_t *doubt)
-{
-    return doubt->roster->run == run->id && doubt->roster->generation > run->formation->generation;
-}
-
-/* Of a doubt's roster, or with NULL of the formation. Else it leaves a last error. */
-static bool has_quorum(zcoll_run_t *run, const zcoll_roster_t *roster)
-{
-    zcoll_formation_t *formation = run->formation;
-    const int size = roster ? roster->size : formation->size;
-    int present = 0;
-    for (int rank = 0; rank < size; rank++)
-        present += is_chosen(run, roster ? &roster->members[rank] : &formation->seats[rank].member);
-    if (2 * present > size)
-        return true;
-    zcoll_culprits_t unproven = {"", 0};
-    for (int rank = 0; rank < size; rank++) {
-        const zcoll_member_t *member =
-            roster ? &roster->members[rank] : &formation->seats[rank].member;
-        if (!is_chosen(run, member) &&
-            !zcoll_has_exited(run, member,
-                              roster ? zcoll_seat_find(formation, member->id)
-                                     : &formation->seats[rank]))
-            zcoll_accuse(&unproven, zcoll_rank_name(rank, member), "is not known to have exited");
-    }
-    if (unproven.count == 0 && (present > 0 || roster) && run->clock >= run->trusts_exits_from)
-        return true;
-    return zcoll_fail(false, "%d of the %d ranks of generation %d are no majority; %s", present,
-                      size, roster ? roster->generation : formation->generation,
-                      unproven.count ? zcoll_culprits_finish(&unproven)
-                                     : "the broker has restarted, and waits for later members");
-}
-
-/* Else it leaves a last error. */
-static bool may_form(zcoll_run_t *run, int count)
-{
-    const zcoll_formation_t *formation = run->formation;
-    zcoll_culprits_t missing = {"", 0};
-    for (int rank = 0; rank < formation->size; rank++) {
-        const zcoll_seat_t *seat = &formation->seats[rank];
-        if (!seat->how && !is_candidate(seat->attendee))
-            zcoll_accuse(&missing, zcoll_seat_name(seat),
-                         seat->client ? "has not called zcoll_regroup" : "has not joined");
-    }
-    if (missing.count)
-        return zcoll_fail(false, "%s", zcoll_culprits_finish(&missing));
-    if (!has_quorum(run, NULL))
-        return false;
-    const zcoll_doubt_t *doubt;
-    LL_FOREACH(run->doubts, doubt) {
-        if (is_open(run, doubt) && !has_quorum(run, doubt->roster))
-            return false;
-    }
-    return count >= run->min_size ||
-           zcoll_fail(false, "it waits for newcomers: the job has %d ranks, and its minimum is %d",
-                      count, run->min_size);
+    if (*text)
+        run->next_telling =
+            run->registry->now + TELL_EVERY + TELL_EVERY_FOR_EACH * HASH_COUNT(run->attendees);
 }
 
 /* ---- Proposing and committing ---- */
 
-static int next_generation(const zcoll_run_t *run)
-{
-    int newest = run->formation->generation;
-    const zcoll_doubt_t *doubt;
-    LL_FOREACH(run->doubts, doubt) {
-        if (is_open(run, doubt))
-            newest = MAX(newest, doubt->roster->generation);
-    }
-    return newest + 1;
-}
-
 static void propose(zcoll_run_t *run, int count)
 {
     const zcoll_formation_t *formation = run->formation;
-    if (!(run->proposal = zcoll_roster_new(run, next_generation(run), count)))
+    if (!(run->proposal = zcoll_roster_new(run, zcoll_next_generation(run), count)))
         return;
+    run->proposal->standing = zcoll_best_standing(run);
     zcoll_find_crowding(run);
     zcoll_member_t *next = run->proposal->members;
     for (int rank = 0; rank < formation->size; rank++)
@@ -194,10 +104,10 @@ static bool proposal_holds(const zcoll_run_t *run, int count)
 {
     const zcoll_roster_t *proposal = run->proposal;
     for (int rank = 0; rank < proposal->size; rank++)
-        if (!is_chosen(run, &proposal->members[rank]) ||
+        if (!zcoll_is_chosen(run, &proposal->members[rank]) ||
             !zcoll_attendee_find(run, proposal->members[rank].id)->was_proposed)
             return false;
-    return proposal->size == count && proposal->generation == next_generation(run);
+    return proposal->size == count && proposal->generation == zcoll_next_generation(run);
 }
 
 static void commit_if_accepted(zcoll_run_t *run)
@@ -229,26 +139,20 @@ static void commit_if_accepted(zcoll_run_t *run)
 
 /* ---- Gathering ---- */
 
-static bool has_ended(const zcoll_formation_t *formation)
-{
-    for (int rank = 0; rank < formation->size; rank++)
-        if (!formation->seats[rank].how || formation->seats[rank].attendee)
-            return false;
-    return true;
-}
-
 /* A newcomer for which there is no room disturbs nobody. */
 static void begin_if_wanted(zcoll_run_t *run)
 {
     zcoll_formation_t *formation = run->formation;
     const zcoll_attendee_t *asker = run->attendees;
-    while (asker && !(is_candidate(asker) && (asker->seat || formation->size < max_size_of(run))))
+    while (asker && !(zcoll_is_candidate(asker) &&
+                      (asker->seat || formation->size < zcoll_max_size_of(run))))
         asker = asker->hh.next;
     if (!asker || !(run->gathering = zcoll_duplicate(asker->regroup, sizeof *asker->regroup)))
         return;
     if (!asker->seat)
         zcoll_cause_set(run->gathering, ZCOLL_EPEER, "%s has called zcoll_regroup to join",
                         zcoll_rank_name(-1, &asker->member).text);
+    run->next_telling = 0;
     set_obstacle(run, ZCOLL_EPEER, "");
     for (zcoll_entry_t *entry = formation->entries; entry; entry = entry->hh.next)
         zcoll_entry_fail(formation, entry, run->gathering);
@@ -280,10 +184,11 @@ static void gather(zcoll_run_t *run)
         zcoll_judge_absent(run);
     else
         form_without_absent(run);
-    const int count = choose(run);
-    const bool allowed = may_form(run, count) && run->formation->formed;
+    const int count = zcoll_choose(run);
+    bool is_well;
+    const bool allowed = zcoll_may_form(run, count, &is_well) && run->formation->formed;
     if (!allowed)
-        set_obstacle(run, ZCOLL_EPEER, zcoll_last_error());
+        set_obstacle(run, is_well ? ZCOLL_OK : ZCOLL_EPEER, zcoll_last_error());
     if (run->proposal && !(allowed && proposal_holds(run, count))) {
         tell_outcome(run, "withdrawn");
         free(run->proposal);
@@ -299,7 +204,8 @@ void zcoll_consider(zcoll_run_t *run)
 {
     run->consider_at = run->registry->now + run->consider_interval;
     run->consider_interval = fmin(2 * run->consider_interval, LAST_LOOK);
-    const bool ended = has_ended(run->formation);
+    zcoll_cause_t end;
+    const bool ended = zcoll_run_has_ended(run, &end);
     if (!ended && !run->gathering)
         begin_if_wanted(run);
     if (!ended && run->gathering) {
@@ -307,10 +213,8 @@ void zcoll_consider(zcoll_run_t *run)
         return;
     }
     if (ended) {
-        zcoll_cause_t cause;
-        zcoll_cause_set(&cause, ZCOLL_EPEER, ZCOLL_JOB_HAS_ENDED, run->job->name);
-        tell_waiting(run, "refused", &cause);
-    } else if (run->formation->size >= max_size_of(run)) {
+        tell_waiting(run, "refused", &end);
+    } else if (run->formation->size >= zcoll_max_size_of(run)) {
         set_obstacle(run, ZCOLL_OK, "it waits for room: the job has its maximum size");
     } else {
         set_obstacle(run, ZCOLL_EPEER, "");
@@ -325,6 +229,7 @@ zcoll_status_t zcoll_handle_regroup(zcoll_attendee_t *attendee, zcoll_reader_t *
 {
     zcoll_cause_t cause;
     zcoll_read_cause(record, &cause);
+    attendee->standing = zcoll_read_optional(record, "standing", UINT64_MAX);
     if (!zcoll_reader_ok(record) || attendee->regroup)
         return ZCOLL_OK;
     if (!(attendee->regroup = zcoll_duplicate(&cause, sizeof cause)))
@@ -339,6 +244,15 @@ zcoll_status_t zcoll_handle_regroup(zcoll_attendee_t *attendee, zcoll_reader_t *
         zcoll_absorb_forming(live);
     else
         zcoll_reconsider(run);
+    return ZCOLL_OK;
+}
+
+zcoll_status_t zcoll_handle_withdraw(zcoll_attendee_t *attendee, zcoll_reader_t *record)
+{
+    (void)record;
+    free(attendee->regroup);
+    attendee->regroup = NULL;
+    zcoll_reconsider(attendee->run);
     return ZCOLL_OK;
 }
 

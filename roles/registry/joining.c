@@ -82,6 +82,7 @@ void zcoll_form_if_complete(zcoll_formation_t *formation)
         return;
     }
     zcoll_tell_seated(formation, &roster);
+    zcoll_replace_silent_runs(run->job);
     formation->formed = true;
     zcoll_announce_departures(formation, NULL);
     zcoll_reconsider(run);

@@ -27,6 +27,11 @@ bool zcoll_registry_in_use(const zcoll_registry_t *registry)
     return false;
 }
 
+double zcoll_registry_timeout_of(void *const *state)
+{
+    return *state ? zcoll_timeout_of(&((const zcoll_attendee_t *)*state)->member) : 0;
+}
+
 double zcoll_registry_tick(zcoll_registry_t *registry, double now)
 {
     registry->now = now;
@@ -93,6 +98,7 @@ static zcoll_status_t handle(zcoll_registry_t *registry, void *client, void **st
         {"remove", zcoll_handle_remove, NULL},     {"holds", zcoll_handle_holds, NULL},
         {"restated", zcoll_handle_restated, NULL}, {"gone", zcoll_handle_gone, NULL},
         {"regroup", NULL, zcoll_handle_regroup},   {"accept", NULL, zcoll_handle_accept},
+        {"withdraw", NULL, zcoll_handle_withdraw},
     };
     zcoll_attendee_t *attendee = *state;
     if (attendee)

@@ -101,6 +101,8 @@ static zcoll_status_t resume_with(zcoll_registry_t *registry, zcoll_job_t *job,
     DL_SEARCH_SCALAR(job->runs, run, id, roster->run);
     if (run && (!run->formation->formed || HASH_COUNT(run->attendees) >= ZCOLL_MAX_RANKS))
         return zcoll_fail(ZCOLL_EPROTO, "that run has not formed, or is full");
+    if (!run && zcoll_is_outdated(registry, roster))
+        return zcoll_fail(ZCOLL_EPEER, ZCOLL_JOB_HAS_ENDED, job->name);
     if (!run && !(run = zcoll_run_new(registry, job, roster->run)))
         return zcoll_out_of_memory();
 

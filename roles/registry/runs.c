@@ -89,6 +89,7 @@ bool zcoll_run_adopt(zcoll_run_t *run, const zcoll_roster_t *roster, zcoll_reade
     zcoll_formation_t *formation = run->formation;
     memcpy(formation->id, roster->formation, sizeof formation->id);
     formation->generation = roster->generation;
+    formation->standing = roster->standing;
     formation->formed = true;
     for (int rank = 0; rank < roster->size; rank++) {
         formation->seats[rank].member = roster->members[rank];
@@ -151,6 +152,12 @@ void zcoll_run_free(zcoll_run_t *run)
     zcoll_gathering_free(run);
     if (run->restless)
         DL_DELETE2(run->registry->restless, run, prev_restless, next_restless);
+    if (run->formation && run->formation->formed) {
+        const size_t at = run->registry->past_run_count++ % ZCOLL_REMEMBERED_RUNS;
+        run->registry->past_runs[at].id = run->id;
+        run->registry->past_runs[at].generation =
+            run->replaced ? INT32_MAX : run->formation->generation;
+    }
     free_formation(run->formation);
     DL_DELETE(run->job->runs, run);
     free(run);
@@ -177,10 +184,30 @@ zcoll_run_t *zcoll_live_run(const zcoll_job_t *job)
 {
     zcoll_run_t *run, *newest = NULL;
     DL_FOREACH(job->runs, run) {
-        if (run->formation->formed && has_anybody_left(run->formation))
+        if (run->formation->formed && !run->replaced && has_anybody_left(run->formation))
             newest = run;
     }
     return newest;
+}
+
+void zcoll_replace_silent_runs(zcoll_job_t *job)
+{
+    zcoll_run_t *run;
+    DL_FOREACH(job->runs, run) {
+        if (run->formation->formed && !has_anybody_left(run->formation)) {
+            run->replaced = true;
+            zcoll_reconsider(run);
+        }
+    }
+}
+
+bool zcoll_is_outdated(const zcoll_registry_t *registry, const zcoll_roster_t *roster)
+{
+    for (size_t i = 0; i < MIN(registry->past_run_count, ZCOLL_REMEMBERED_RUNS); i++)
+        if (registry->past_runs[i].id == roster->run &&
+            registry->past_runs[i].generation > roster->generation)
+            return true;
+    return false;
 }
 
 /* ---- Attendees ---- */

@@ -33,6 +33,7 @@ typedef struct {
     size_t beat_size;
 
     zcoll_cause_t *regroup; /* why it wants a new generation, while it waits for one */
+    uint64_t standing;      /* of its snapshot */
     bool chosen;            /* for the next generation */
     bool was_proposed;      /* this connection was sent the proposal */
     bool accepted;
@@ -79,6 +80,7 @@ struct zcoll_formation {
     zcoll_run_t *run;
     uint8_t id[ZCOLL_FORMATION_ID_SIZE];
     int generation, size;
+    uint64_t standing;
     int present, accounted; /* seats that are taken; and taken or vacated */
     double awaited_since;   /* by the run's clock */
     bool formed;
@@ -114,6 +116,7 @@ struct zcoll_run {
     zcoll_formation_t *formation;
     zcoll_attendee_t *attendees;
     bool elastic;
+    bool replaced;          /* a later run formed while none of this one was heard from */
     int min_size, max_size; /* 0: nobody has said */
     zcoll_cause_t last_failure;
 
@@ -124,7 +127,8 @@ struct zcoll_run {
     zcoll_roster_t *proposal;
     zcoll_doubt_t *doubts;
     double trusts_exits_from; /* by its clock */
-    zcoll_cause_t obstacle;   /* what a regroup waits for, as members were last told */
+    double next_telling;
+    zcoll_cause_t obstacle; /* what a regroup waits for, as members were last told */
     bool restless;
     double consider_at, consider_interval;
 };
@@ -136,12 +140,20 @@ struct zcoll_job {
     char name[];
 };
 
+enum { ZCOLL_REMEMBERED_RUNS = 1024 };
+
 struct zcoll_registry {
     zcoll_registry_host_t host;
     zcoll_job_t *jobs;
     zcoll_run_t *restless; /* those in which somebody waits for a new generation */
     double now;
     zcoll_record_t ended; /* the status of the last run that has */
+    /* So that a rank which has slept through the end of its run cannot revive it. */
+    struct {
+        uint64_t id;
+        int generation;
+    } past_runs[ZCOLL_REMEMBERED_RUNS];
+    size_t past_run_count;
     char ended_job[ZCOLL_MAX_JOB + 1];
     void *recipients[ZCOLL_MAX_RANKS];
 };
@@ -180,6 +192,12 @@ void zcoll_run_free(zcoll_run_t *run);
 /* The job's run that is still forming; and its newest formed one that has anybody left. */
 zcoll_run_t *zcoll_forming_run(const zcoll_job_t *job);
 zcoll_run_t *zcoll_live_run(const zcoll_job_t *job);
+
+/* Give up on the job's formed runs that have nobody left but silent ranks. */
+void zcoll_replace_silent_runs(zcoll_job_t *job);
+
+/* Whether that roster's run has ended here, in a later generation. */
+bool zcoll_is_outdated(const zcoll_registry_t *registry, const zcoll_roster_t *roster);
 
 /* Give the run a formation of awaited seats, in place of its last; all its attendees lose theirs.
  * `join`, unless NULL, lists the initial sets. */
@@ -249,9 +267,27 @@ zcoll_activity_t zcoll_activity_of(const zcoll_attendee_t *attendee, zcoll_reade
 /* Vacate the awaited seats of a formed run that have exited, or been silent for too long. */
 void zcoll_judge_absent(zcoll_run_t *run);
 
+/* ---- quorum.c ---- */
+
+bool zcoll_is_candidate(const zcoll_attendee_t *attendee);
+int zcoll_max_size_of(const zcoll_run_t *run);
+
+/* Members come before newcomers. Returns how many are chosen. */
+int zcoll_choose(zcoll_run_t *run);
+bool zcoll_is_chosen(const zcoll_run_t *run, const zcoll_member_t *member);
+uint64_t zcoll_best_standing(const zcoll_run_t *run);
+int zcoll_next_generation(const zcoll_run_t *run);
+
+/* Else it leaves a last error, and says whether it only waits for ranks that are at work. */
+bool zcoll_may_form(zcoll_run_t *run, int count, bool *is_well);
+
+/* With the cause, if so. */
+bool zcoll_run_has_ended(zcoll_run_t *run, zcoll_cause_t *cause);
+
 /* ---- generations.c ---- */
 
 zcoll_status_t zcoll_handle_regroup(zcoll_attendee_t *attendee, zcoll_reader_t *record);
+zcoll_status_t zcoll_handle_withdraw(zcoll_attendee_t *attendee, zcoll_reader_t *record);
 zcoll_status_t zcoll_handle_accept(zcoll_attendee_t *attendee, zcoll_reader_t *record);
 
 /* Something has changed that a regroup may depend on. */

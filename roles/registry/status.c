@@ -130,13 +130,15 @@ zcoll_record_t zcoll_status_record(const zcoll_registry_t *registry, zcoll_reade
     const char *name = zcoll_read_text(request, "job", ZCOLL_MAX_JOB);
     size_t count = 0;
     for (const zcoll_job_t *job = registry->jobs; job; job = job->hh.next)
-        count += job->runs && is_wanted(job->name, name);
+        for (const zcoll_run_t *run = job->runs; run; run = run->next)
+            count += is_wanted(job->name, name);
     zcoll_record_t record = zcoll_record_new("status"), item;
     zcoll_record_add_list(&record, "jobs", count);
     for (const zcoll_job_t *job = registry->jobs; job; job = job->hh.next)
-        if (job->runs && is_wanted(job->name, name)) {
-            item = describe(job->runs->prev);
+        for (const zcoll_run_t *run = is_wanted(job->name, name) ? job->runs : NULL; run;) {
+            item = describe(run = run->prev); /* the list is a ring backwards: newest first */
             zcoll_record_add_item(&record, &item);
+            run = run == job->runs ? NULL : run;
         }
     if (registry->ended.size && is_wanted(registry->ended_job, name)) {
         item = zcoll_record_copy(&registry->ended);

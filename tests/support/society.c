@@ -76,6 +76,10 @@ static void begin(void *context, const zcoll_roster_t *roster, int rank)
             !person->roster || self->has_forked || roster->generation > person->roster->generation);
     if (person->roster && roster->generation == person->roster->generation + 1)
         society_check_order(self, roster, person->roster);
+    /* The sharing of the snapshot may fail. */
+    if (roster->generation == 0 || self->is_settling || !one_in(self, 3))
+        person->standing = ZCOLL_JOBS_OWN + (uint64_t)roster->generation;
+    person->is_outside = false;
     free(person->roster);
     person->roster = zcoll_duplicate(roster, zcoll_roster_size(roster->size));
     person->must_regroup &= roster->generation == 0;
@@ -187,6 +191,7 @@ static void hear(society_t *self, person_t *person, letter_t *letter)
     } else {
         if (zcoll_reader_is(&record, "roster") || zcoll_read_flag(&record, "newcomer"))
             self->have_met_the_job |= 1U << (person - self->people);
+        person->is_outside |= zcoll_read_flag(&record, "newcomer");
         zcoll_membership_hear(person->membership, &record, letter->bytes, letter->size);
     }
     zcoll_reader_close(&record);
@@ -197,8 +202,18 @@ static void regroup(person_t *person)
 {
     zcoll_record_t record = zcoll_record_new("regroup");
     zcoll_record_add_number(&record, "ticket", 1);
+    zcoll_record_add_number(&record, "standing", person->standing);
     person->regrouping = true;
     zcoll_membership_tell(person->membership, record.bytes, record.size);
+    zcoll_record_free(&record);
+}
+
+static void give_up_regrouping(person_t *person)
+{
+    zcoll_record_t record = zcoll_record_new("withdraw");
+    if (person->regrouping)
+        zcoll_membership_tell(person->membership, record.bytes, record.size);
+    person->regrouping = false;
     zcoll_record_free(&record);
 }
 
@@ -312,7 +327,7 @@ void society_destroy(society_t *self)
 void society_disturb(society_t *self)
 {
     person_t *person = &self->people[random_below(&self->random, (size_t)self->count)];
-    switch (random_below(&self->random, 10)) {
+    switch (random_below(&self->random, 11)) {
     case 0:
         if (!person->dead && one_in(self, 2) && person->rank >= 0)
             add_person(self, person->rank, self->first_size);
@@ -333,7 +348,10 @@ void society_disturb(society_t *self)
         add_person(self, 0, 0);
         break;
     case 5:
+        give_up_regrouping(person);
+        break;
     case 6:
+    case 7:
         person->must_regroup = true;
         break;
     default:

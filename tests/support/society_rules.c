@@ -19,6 +19,14 @@ static unsigned known_to_broker(const society_t *self)
     return people;
 }
 
+static uint64_t best_standing(const society_t *self, unsigned people)
+{
+    uint64_t best = 0;
+    for (int i = 0; i < self->count; i++)
+        best = people >> i & 1 ? MAX(best, self->people[i].standing) : best;
+    return best;
+}
+
 static bool follows_by_proof(const society_t *self, const commit_t *old, const commit_t *new)
 {
     return !self->blind && old->people & new->people && !(old->people & ~new->people &living(self));
@@ -55,8 +63,10 @@ static void check_commit(society_t *self, const commit_t *new)
         (newest->generation ? __builtin_popcount(newest->people) : self->first_size);
     self->tally->commits++;
     self->tally->without_majority += !majority;
-    if (new->generation > newest->generation && (majority || follows_by_proof(self, newest, new)))
+    if (new->generation > newest->generation && (majority || follows_by_proof(self, newest, new))) {
+        require(self, best_standing(self, new->people) >= newest->standing);
         return;
+    }
     /* The one thing that a restarted broker cannot know: all others of a member's generation have
      * exited, and those who came after them have not reached it for a whole timeout. */
     for (const commit_t *old = self->commits; old < newest; old++)
@@ -80,6 +90,7 @@ void society_watch_broker(society_t *self, const zcoll_record_t *sent)
         for (int rank = 0; rank < roster->size; rank++)
             if (roster->members[rank].id)
                 self->proposed.people |= 1U << (roster->members[rank].id - 1);
+        self->proposed.standing = roster->standing;
         free(roster);
     }
     bool is_new = zcoll_reader_is(&record, "commit") || zcoll_reader_is(&record, "roster");
@@ -121,6 +132,6 @@ void society_check_outcome(society_t *self)
     bool has_member = false;
     for (int i = 0; i < self->count; i++)
         has_member |= living(self) & newest->people & 1U << i && self->people[i].roster &&
-                      self->people[i].roster->run == newest->run;
+                      !self->people[i].is_outside && self->people[i].roster->run == newest->run;
     require(self, lacks_proof || !has_member);
 }

@@ -32,6 +32,8 @@ typedef struct person {
     bool must_regroup, regrouping;
     int rank; /* that it was launched with, or -1 */
     zcoll_roster_t *roster;
+    uint64_t standing;
+    bool is_outside; /* it has been told that the job runs without it */
 } person_t;
 
 /* A generation, as the ids of its members. */
@@ -40,6 +42,7 @@ typedef struct {
     uint64_t run;
     int generation;
     unsigned people;
+    uint64_t standing; /* the best that any of them had */
 } commit_t;
 
 struct society {

@@ -73,7 +73,7 @@ zcoll_line_t *zcoll_line_new(zcoll_switchboard_t *self, int socket, zcoll_link_k
                            .socket = socket,
                            .memory = -1,
                            .peer_bell = -1,
-                           .give_up_at = zcoll_now() + self->settings.peer_timeout};
+                           .give_up_at = zcoll_setup_deadline(self)};
     DL_APPEND(self->lines, line);
     const bool secured = kind == ZCOLL_LINK_TCP && state != ZCOLL_LISTENING;
     if (secured && (self->tls || (self->tls = zcoll_tls_new(self->settings.secrets))))

@@ -53,6 +53,12 @@ struct zcoll_switchboard {
     bool listening;
 };
 
+/* On a busy machine a handshake takes longer than the shortest useful peer timeouts. */
+static inline double zcoll_setup_deadline(const zcoll_switchboard_t *self)
+{
+    return zcoll_now() + fmax(self->settings.peer_timeout, 2);
+}
+
 /* ---- switchboard.c ---- */
 
 void zcoll_contact_linked(zcoll_switchboard_t *self, int rank, zcoll_link_t *link,

@@ -206,7 +206,7 @@ void zcoll_contact_set_patience(zcoll_switchboard_t *self, int rank, bool waitin
 {
     zcoll_contact_t *contact = &self->contacts[rank];
     self->waiting_contacts += waiting - (contact->give_up_at != 0);
-    contact->give_up_at = waiting ? zcoll_now() + self->settings.peer_timeout : 0;
+    contact->give_up_at = waiting ? zcoll_setup_deadline(self) : 0;
 }
 
 void zcoll_contact_linked(zcoll_switchboard_t *self, int rank, zcoll_link_t *link,
