@@ -107,6 +107,20 @@ static void an_evicted_rank_that_never_wakes_is_killed(void **state)
     assert_contains(command->err.text, "is stopped, and the job is over; killing it\n");
 }
 
+static void a_stopped_rank_that_blocks_the_regroup_is_killed(void **state)
+{
+    command_t *command = *state;
+    command_run(command, 0, "ZCOLL_PEER_TIMEOUT=0.3 zcoll run -n 2 --elastic \"$TEST\" stop 1");
+    assert_string_equal(command->out.text, "[1] done with 1\n");
+    assert_contains(command->err.text, "the others cannot regroup; killing it\n");
+
+    command_run(command, 0,
+                "ZCOLL_PEER_TIMEOUT=0.3 zcoll run -n 3 --elastic --min-size 3 --restarts 1 "
+                "\"$TEST\" stop 3");
+    assert_int_equal(count_occurrences(command->out.text, "done with 3"), 3);
+    assert_int_equal(count_occurrences(command->err.text, "starting it again"), 1);
+}
+
 static void a_spare_that_is_never_admitted_is_killed(void **state)
 {
     command_t *command = *state;
@@ -207,6 +221,7 @@ int main(int argc, char **argv)
         command_test(the_job_goes_on_without_rank_0),
         command_test(a_restarted_rank_or_a_spare_takes_its_place),
         command_test(an_evicted_rank_that_never_wakes_is_killed),
+        command_test(a_stopped_rank_that_blocks_the_regroup_is_killed),
         command_test(a_spare_that_is_never_admitted_is_killed),
         command_test(describes_an_elastic_job),
         command_test(restarts_are_counted_and_bounded),

@@ -175,6 +175,16 @@ static void names_stay_plain_text(void **state)
     zcoll_record_free(&status);
 }
 
+static void every_run_of_a_job_is_shown(void **state)
+{
+    command_t *command = *state;
+    zcoll_record_t status = zcoll_record_new("status");
+    add_list(&status, "jobs", 2, odd_job);
+    serve(command, "", &status);
+    assert_int_equal(count_occurrences(command->out.text, "ranks present"), 2);
+    zcoll_record_free(&status);
+}
+
 static void fields_of_any_type_reach_the_json(void **state)
 {
     static char bytes[] = "\x82\xa4type\xa6status\xa3new\x81\xa1x\x99"
@@ -196,6 +206,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         command_test(a_thousand_ranks_fit_on_a_screen),
         command_test(names_stay_plain_text),
+        command_test(every_run_of_a_job_is_shown),
         command_test(fields_of_any_type_reach_the_json),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

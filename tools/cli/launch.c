@@ -179,7 +179,6 @@ static job_t job_of(const launch_t *launch)
         .live = count,
         .live_trainers = launch->size + launch->spares,
         .phase_ends = INFINITY,
-        .next_inspection = INFINITY,
         .verdict = {.tie_seconds = launch->grace / 4, .blamed = -1},
     };
     for (int i = 0; i < count; i++) {

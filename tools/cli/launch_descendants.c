@@ -46,8 +46,9 @@ static bool proc_is_ours(void)
     return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
 }
 
-/* Returns for how many descendants `visit` returned true. */
-static int count_descendants(pid_t ancestor, bool (*visit)(pid_t pid, int argument), int argument)
+/* Returns for how many of all processes `visit` returned true. */
+static int count_processes(bool (*visit)(pid_t pid, pid_t ancestor, int number), pid_t ancestor,
+                           int number)
 {
     DIR *processes = proc_is_ours() ? opendir("/proc") : NULL;
     if (!processes)
@@ -56,30 +57,30 @@ static int count_descendants(pid_t ancestor, bool (*visit)(pid_t pid, int argume
     int count = 0;
     for (const struct dirent *entry; (entry = readdir(processes));) {
         const pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        count += pid != ancestor && in_family(pid, ancestor) && visit(pid, argument);
+        count += pid > 0 && visit(pid, ancestor, number);
     }
     closedir(processes);
     return count;
 }
 
-static bool is_in_state(pid_t pid, int state)
+static bool is_kin_in_state(pid_t pid, pid_t head, int state)
 {
-    return look_up(pid).state == state;
+    return look_up(pid).state == state && in_family(pid, head);
 }
 
 bool family_is_stopped(pid_t head)
 {
-    return is_in_state(head, 'T') || count_descendants(head, is_in_state, 'T') > 0;
+    return count_processes(is_kin_in_state, head, 'T') > 0;
 }
 
-static bool send_signal(pid_t pid, int number)
+static bool signal_if_descendant(pid_t pid, pid_t ancestor, int number)
 {
-    return kill(pid, number) == 0;
+    return pid != ancestor && in_family(pid, ancestor) && kill(pid, number) == 0;
 }
 
 int descendants_signal(pid_t ancestor, int number)
 {
-    return count_descendants(ancestor, send_signal, number);
+    return count_processes(signal_if_descendant, ancestor, number);
 }
 
 void descendants_kill(void)

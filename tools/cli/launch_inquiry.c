@@ -1,5 +1,7 @@
 #include "launch_inquiry.h"
 
+#include "status_text.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,7 +15,14 @@ json_t *inquire_job(const zcoll_broker_t *broker)
                             "default", PATIENCE) != ZCOLL_OK)
         return NULL;
     json_t *status = json_loads(text, 0, NULL);
-    json_t *job = json_array_get(json_object_get(status, "jobs"), 0);
+    const json_t *runs = json_object_get(status, "jobs");
+    json_t *job = json_array_get(runs, 0), *run;
+    for_each_item(run, runs) {
+        if (flag_in(run, "formed")) {
+            job = run;
+            break;
+        }
+    }
     job = json_incref(job ? job : json_array_get(json_object_get(status, "ended"), 0));
     json_decref(status);
     free(text);

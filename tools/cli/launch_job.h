@@ -12,8 +12,9 @@ typedef struct {
     enum { DUE, LIVE, OVER } state;
     pid_t pid; /* 0 until the keeper has started it */
     int restarts;
-    bool outsider;    /* a spare, or started again, and not yet seen to be a member */
-    bool written_off; /* the launcher has had it killed */
+    bool outsider;     /* a spare, or started again, and not yet seen to be a member */
+    bool unblocks_job; /* the launcher has had it killed, so that the others can regroup */
+    bool written_off;  /* the launcher has had it killed, as the job is over */
 } slot_t;
 
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct {
 
     double next_inspection, idle_seconds; /* of stragglers */
     keeper_event_t last_loss;             /* of a rank that the job went on without */
+    int blocked_inspections;              /* in a row, at which a regroup lacked stopped ranks */
     bool survivor_awaited;                /* no rank has been seen at work since then */
 
     verdict_t verdict;
@@ -51,7 +53,7 @@ void job_retire(job_t *job, slot_t *slot);
 
 /* ---- launch_stragglers.c ---- */
 
-/* Kill the ranks of an elastic job that can only keep the launcher waiting. */
+/* Kill the ranks of an elastic job that can only keep the others, or the launcher, waiting. */
 void job_inspect_stragglers(job_t *job);
 
 #endif

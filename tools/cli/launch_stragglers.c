@@ -1,10 +1,11 @@
-/* An elastic job ends without its frozen ranks and its spares, which may never exit. A rank
- * that runs on is left alone, however long: it may be saving the result. */
+/* An elastic job goes on, and ends, without its frozen ranks and its spares, which may never exit.
+ * A rank that runs on is left alone, however long: it may be saving the result. */
 #include "arguments.h"
 #include "clock.h"
 #include "launch_descendants.h"
 #include "launch_inquiry.h"
 #include "launch_job.h"
+#include "status_text.h"
 
 static const double INSPECTION_INTERVAL = 0.25;
 
@@ -22,15 +23,63 @@ static bool has_outsiders(const job_t *job)
     return false;
 }
 
+static bool holds(const slot_t *slot, const json_t *member)
+{
+    return in_family((pid_t)number_in(member, "pid"), slot->pid);
+}
+
 static bool holds_member(const slot_t *slot, const json_t *members)
 {
-    for (size_t i = 0; i < json_array_size(members); i++) {
-        const json_t *pid = json_object_get(json_array_get(members, i), "pid");
-        if (in_family((pid_t)json_integer_value(pid), slot->pid))
+    const json_t *member;
+    for_each_item(member, members)
+        if (holds(slot, member))
             return true;
-    }
     return false;
 }
+
+/* ---- Ranks that block a regroup ---- */
+
+static bool regroup_lacks_ranks(const json_t *record, int min_size)
+{
+    const json_t *members = json_object_get(record, "members"), *member;
+    size_t present = 0;
+    for_each_item(member, members)
+        present += flag_in(member, "present");
+    return json_object_get(record, "regrouping") &&
+           (2 * present <= json_array_size(members) ||
+            present + json_array_size(json_object_get(record, "newcomers")) < (size_t)min_size);
+}
+
+static void kill_if_stopped(job_t *job, const json_t *member)
+{
+    for (int i = 0; i < job->slot_count; i++) {
+        slot_t *slot = &job->slots[i];
+        if (!is_running_trainer(slot) || slot->unblocks_job || !holds(slot, member) ||
+            !family_is_stopped(slot->pid))
+            continue;
+        complain(
+            "%s (pid %d) is stopped and was evicted, and the others cannot regroup; killing it",
+            slot->task.name, slot->pid);
+        slot->unblocks_job = true;
+        keeper_kill_task(&job->keeper, i);
+    }
+}
+
+/* Its exit stands in for a majority, and lets it be started again. One look is not enough: ranks
+ * that are resumed together do not wake at the same instant. */
+static void unblock_regroup(job_t *job)
+{
+    json_t *record = family_is_stopped(job->keeper.pid) ? inquire_job(job->broker) : NULL;
+    const bool blocked = regroup_lacks_ranks(record, job->launch->min_size);
+    job->blocked_inspections = blocked ? job->blocked_inspections + 1 : 0;
+    const json_t *member;
+    for_each_item(member, json_object_get(record, "members"))
+        if (job->blocked_inspections > 1 && !flag_in(member, "present"))
+            kill_if_stopped(job, member);
+    json_decref(record);
+}
+
+/* ---- Ranks that outlast the job ---- */
 
 /* False unless the broker knows of a job, without which nobody is outside it. */
 static bool note_admissions(job_t *job)
@@ -83,20 +132,18 @@ static void write_off_if_all_idle(job_t *job, bool membership_known)
 
 void job_inspect_stragglers(job_t *job)
 {
-    if (!job->launch->elastic)
-        return;
-    const bool may_be_over = job->finished_trainers > 0 || job->survivor_awaited;
-    const bool outsiders = has_outsiders(job);
-    if (job->phase != RUNNING || job->live_trainers == 0 || !(may_be_over || outsiders)) {
+    if (!job->launch->elastic || job->phase != RUNNING || job->live_trainers == 0) {
         job->next_inspection = INFINITY;
         return;
     }
-    if (now_seconds() >= job->next_inspection) {
-        const bool membership_known = outsiders && note_admissions(job);
-        if (may_be_over)
-            write_off_if_all_idle(job, membership_known);
-    } else if (!isinf(job->next_inspection)) {
+    if (now_seconds() < job->next_inspection)
         return;
-    }
-    job->next_inspection = now_seconds() + INSPECTION_INTERVAL;
+    const double began = now_seconds();
+    unblock_regroup(job);
+    const bool membership_known = has_outsiders(job) && note_admissions(job);
+    if (job->finished_trainers > 0 || job->survivor_awaited)
+        write_off_if_all_idle(job, membership_known);
+    /* On a host with very many processes, looking takes long. */
+    job->next_inspection =
+        now_seconds() + fmax(INSPECTION_INTERVAL, fmin(20 * (now_seconds() - began), 2));
 }

@@ -87,31 +87,43 @@ static void note_jobs(json_t *names, const json_t *answer, const char *list)
 {
     json_t *item;
     for_each_item(item, json_object_get(answer, list))
-        if (!json_object_get(names, text_in(item, "job")))
-            json_object_set(names, text_in(item, "job"), item);
+        json_object_set_new(names, text_in(item, "job"), json_true());
+}
+
+/* A name may have several runs, as when a rank that was started by hand waits for a job of its
+ * own. Returns how many there are. */
+static int print_runs(const json_t *runs, const char *name, const query_t *query)
+{
+    int count = 0;
+    const json_t *run;
+    for_each_item(run, runs) {
+        if (strcmp(text_in(run, "job"), name) == 0) {
+            putchar('\n');
+            report_job(run, query->rows);
+            count++;
+        }
+    }
+    return count;
 }
 
 static void print_answer(const json_t *answer, const query_t *query)
 {
-    json_t *names = json_object(), *item;
-    note_jobs(names, answer, "jobs");
-    note_jobs(names, answer, "ended");
-    note_jobs(names, answer, "tasks");
-    note_jobs(names, answer, "metrics");
+    static const char *const lists[] = {"jobs", "ended", "tasks", "metrics"};
+    json_t *names = json_object();
+    for (int i = 0; i < COUNT_OF(lists); i++)
+        note_jobs(names, answer, lists[i]);
     const json_int_t pid = number_in(answer, "pid");
+    const char *nothing = query->job ? ": no such job" : ": no job is running";
     print_line("broker %s%s%s", text_in(answer, "broker"),
                pid > 0 ? phrase(" (pid %d)", (int)pid).text : "",
-               json_object_size(names) ? ""
-               : query->job            ? ": no such job"
-                                       : ": no job is running");
-    const char *name;
-    json_object_foreach(names, name, item)
-    {
-        putchar('\n');
-        if (json_object_get(item, "members"))
-            report_job(item, query->rows);
-        else
+               json_object_size(names) ? "" : nothing);
+    for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!print_runs(json_object_get(answer, "jobs"), name, query) &&
+            !print_runs(json_object_get(answer, "ended"), name, query)) {
+            putchar('\n');
             print_line("job %s", name);
+        }
         report_tasks(answer, name, query->rows);
         report_metrics(answer, name, query->rows);
     }
