@@ -293,6 +293,37 @@ static void a_restarted_ps_takes_every_shard_back_and_says_where_to(void **state
     }
 }
 
+static void make_and_hang(zcoll_ps_t *ps)
+{
+    make_vector(ps, "w", 4, ZCOLL_ASYNC);
+    cast_signal(READY);
+    pause();
+}
+
+static void finish_after_the_chief(zcoll_ps_t *ps)
+{
+    if (zcoll_ps_rank(ps) > 0) {
+        expect_ok(raise_vector(ps, "w", 4, NULL));
+        cast_signal(READY);
+        expect_error(zcoll_ps_barrier(ps, NULL), ZCOLL_EEPOCH, "epoch 2 began empty");
+        expect_ok(zcoll_ps_resume(ps, NULL, NULL));
+    }
+    expect_ok(zcoll_ps_barrier(ps, NULL));
+}
+
+static void workers_outlive_the_chief_and_hear_of_its_restart_before_they_finish(void **state)
+{
+    (void)state;
+    cast_begin((cast_t){.ps_count = 2, .trainers = 2});
+    cast_start_trainer(0, make_and_hang);
+    cast_await(READY);
+    cast_kill(cast_trainer(0));
+    cast_start_trainer(1, finish_after_the_chief);
+    cast_await(READY);
+    cast_start_trainer(0, finish_after_the_chief);
+    cast_end();
+}
+
 /* The chief saves after every round, so most kills hit a checkpoint. Its step is the value. */
 static zcoll_status_t train_one_epoch(zcoll_ps_t *ps)
 {
@@ -359,6 +390,7 @@ int main(void)
         cast_test(a_push_counts_once_across_reconnections),
         cast_test(a_job_goes_on_without_its_broker_and_tells_the_next_one),
         cast_test(a_restarted_ps_takes_every_shard_back_and_says_where_to),
+        cast_test(workers_outlive_the_chief_and_hear_of_its_restart_before_they_finish),
         cast_test(killing_a_ps_or_the_chief_amid_checkpoints_never_mixes_shards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

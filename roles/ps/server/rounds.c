@@ -22,6 +22,9 @@ static bool is_awaited(const zcoll_server_t *self, int rank, bool barrier)
         return false;
     if (session && (session->in_barrier || (session->in_round && !barrier)))
         return false;
+    /* The chief's restart will undo the others' work, so they should not finish just before it. */
+    if (barrier && rank == 0 && self->presence[0] == ZCOLL_LOST)
+        return true;
     /* The broker's news of a death may overtake the last pushes. */
     return (session && (session->connection || zcoll_in_doubt(session))) ||
            self->presence[rank] <= ZCOLL_PRESENT;
