@@ -19,6 +19,7 @@ from zcoll.ps import Adam, Evaluator, Item, Trainer
 HELD_OUT = 360
 BATCH = 32
 HIDDEN = 128
+RATE = 0.005
 
 Arrays = Mapping[str, Any]
 
@@ -71,7 +72,7 @@ def train(trainer: Trainer, options: argparse.Namespace) -> None:
         if epoch.checkpoint:
             print(f"resuming from checkpoint {epoch.checkpoint}, step {epoch.step}")
         for name, initial in model.items():
-            trainer.create(name, initial, optimizer=Adam(0.003), mode=options.mode)
+            trainer.create(name, initial, optimizer=Adam(RATE), mode=options.mode)
         trainer.create("step", step)
     trainer.wait_for("step")
     trainer.pull({**model, "step": step})
@@ -81,7 +82,11 @@ def train(trainer: Trainer, options: argparse.Namespace) -> None:
     while step < options.steps:
         batch = random.integers(len(labels), size=BATCH)
         update = gradients(model, images[batch], labels[batch])
-        trainer.push_pull({**update, "step": one_more}, {**model, "step": step})
+        trainer.push_pull(
+            {**update, "step": one_more},
+            {**model, "step": step},
+            rate=RATE * (1 - step / options.steps),
+        )
         if is_chief and step >= saved_at + options.save_every:
             saved_at = int(step)
             trainer.checkpoint(saved_at)
