@@ -1,6 +1,6 @@
 /* Linear regression on parameter servers. The chief, the workers and the evaluator all run this:
  *
- *   zcoll run --chief --workers 2 --ps 2 --evaluator --checkpoints run1 -- ps_regression
+ *   zcoll run --chief --workers 2 --ps 2 --evaluator --checkpoints run1 -- ps_regression [STEPS]
  *
  * Kill any task while it trains: the job goes on, from its last checkpoint if need be. */
 #include <inttypes.h>
@@ -9,7 +9,9 @@
 #include <string.h>
 #include <zcoll.h>
 
-enum { FEATURES = 32, BATCH = 16, STEPS = 600, SAVE_EVERY = 100 };
+enum { FEATURES = 32, BATCH = 16, SAVE_EVERY = 100 };
+
+static uint64_t steps = 600;
 
 static void check(zcoll_status_t status)
 {
@@ -55,11 +57,11 @@ static zcoll_status_t train(zcoll_ps_t *ps)
                                      : zcoll_ps_await(ps, tensor.name, NULL, NULL);
     if (status == ZCOLL_OK)
         status = zcoll_ps_pull(ps, &pull, 1, NULL);
-    for (uint64_t step = epoch.step + 1; status == ZCOLL_OK && step <= STEPS; step++) {
+    for (uint64_t step = epoch.step + 1; status == ZCOLL_OK && step <= steps; step++) {
         try_weights(weights, &seed, gradient);
         status = zcoll_ps_push_pull(ps, &push, 1, &pull, 1, NULL);
-        if (status == ZCOLL_OK && is_chief && step % SAVE_EVERY == 0)
-            status = zcoll_ps_checkpoint(ps, &(zcoll_ps_save_t){step, .final = step == STEPS}, NULL,
+        if (status == ZCOLL_OK && is_chief && (step % SAVE_EVERY == 0 || step == steps))
+            status = zcoll_ps_checkpoint(ps, &(zcoll_ps_save_t){step, .final = step == steps}, NULL,
                                          NULL);
     }
     return status == ZCOLL_OK ? zcoll_ps_barrier(ps, NULL) : status;
@@ -85,8 +87,10 @@ static void evaluate(void)
     zcoll_evaluator_destroy(&evaluator);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    if (argc > 1)
+        steps = strtoull(argv[1], NULL, 10);
     zcoll_task_t task;
     check(zcoll_task_read(&task, NULL));
     if (task.role == ZCOLL_PS) {

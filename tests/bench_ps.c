@@ -30,7 +30,7 @@ static void time_steps(zcoll_ps_t *ps)
     const size_t rows = cases[current].rows, columns = cases[current].columns;
     const bool sparse = cases[current].sparse;
     const size_t count = (sparse ? LISTED : rows) * columns;
-    float *gradient = malloc(count * sizeof(float)), *values = malloc(count * sizeof(float));
+    float *gradient = malloc(count * sizeof(float)), *values = calloc(count, sizeof(float));
     for (size_t i = 0; i < count; i++)
         gradient[i] = 1;
     int64_t listed[LISTED];

@@ -11,10 +11,11 @@ typedef struct {
 
 static slot_name_t slot_name(const zcoll_shard_t *shard, int slot)
 {
-    static const char *const names[] = {"momentum", "exp_avg", "exp_avg_sq"};
     slot_name_t name;
     (void)snprintf(name.text, sizeof name.text, "%s" ZCOLL_STATE_INFIX "%s", shard->name,
-                   names[slot + (shard->spec.optimizer.kind == ZCOLL_ADAM)]);
+                   shard->spec.optimizer.kind == ZCOLL_SGD ? "momentum"
+                   : slot                                  ? "exp_avg_sq"
+                                                           : "exp_avg");
     return name;
 }
 

@@ -37,7 +37,7 @@ static zcoll_status_t handle_parted(zcoll_directory_t *self, void *client, zcoll
     if (!post)
         return ZCOLL_OK;
     zcoll_record_t news = zcoll_record_new("parted");
-    zcoll_record_add_number(&news, "ps", (uint64_t)post->place.index);
+    zcoll_record_add_number(&news, "ps", (uint64_t)post->index);
     zcoll_record_add_number(&news, "client", zcoll_read_number(record, "client", UINT64_MAX));
     zcoll_record_add_number(&news, "applied", zcoll_read_number(record, "applied", UINT64_MAX));
     for (int index = 0; index < post->job->ps_count; index++) {
@@ -139,7 +139,7 @@ void zcoll_directory_close(zcoll_directory_t *self)
 bool zcoll_directory_in_use(const zcoll_directory_t *self)
 {
     for (const zcoll_post_t *post = self->clients; post; post = post->by_client.next)
-        if (post->place.duty <= ZCOLL_SERVES && post->job->ended)
+        if (post->duty <= ZCOLL_SERVES && post->job->ended)
             return true;
     return false;
 }

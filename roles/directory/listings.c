@@ -8,12 +8,17 @@ zcoll_listing_t *zcoll_listing_find(const zcoll_directory_t *self, const char *n
     return job;
 }
 
+static uint32_t key_of(zcoll_duty_t duty, int index)
+{
+    return (uint32_t)duty << 30 | (uint32_t)index;
+}
+
 zcoll_post_t *zcoll_post_find(const zcoll_listing_t *job, zcoll_duty_t duty, int index)
 {
-    const int place[] = {(int)duty, index};
+    const uint32_t key = key_of(duty, index);
     zcoll_post_t *post = NULL;
     if (job)
-        HASH_FIND(hh, job->posts, place, sizeof place, post);
+        HASH_FIND_BYHASHVALUE(hh, job->posts, &key, sizeof key, key, post);
     return post;
 }
 
@@ -37,8 +42,8 @@ zcoll_post_t *zcoll_post_get(zcoll_directory_t *self, const char *name, zcoll_du
     zcoll_post_t *post = zcoll_post_find(job, duty, index);
     if (post || !job || !(post = malloc(sizeof *post)))
         return post;
-    *post = (zcoll_post_t){.place = {duty, index}, .job = job};
-    HASH_ADD(hh, job->posts, place, sizeof post->place, post);
+    *post = (zcoll_post_t){.key = key_of(duty, index), .duty = duty, .index = index, .job = job};
+    HASH_ADD_BYHASHVALUE(hh, job->posts, key, sizeof post->key, post->key, post);
     if (ZCOLL_HASHED(post))
         return post;
     free(post);
@@ -93,7 +98,7 @@ void zcoll_post_vacate(zcoll_directory_t *self, zcoll_post_t *post, const char *
     if (!*post->how)
         zcoll_append(post->how, sizeof post->how, "%s", post->finished ? "finished" : how);
     zcoll_post_announce(self, post);
-    if (post->place.duty == ZCOLL_VISITS) {
+    if (post->duty == ZCOLL_VISITS) {
         HASH_DEL(job->posts, post);
         free(post);
     }
@@ -232,11 +237,11 @@ zcoll_status_t zcoll_handle_enlist(zcoll_directory_t *self, void *client, zcoll_
         if (claim.duty <= ZCOLL_SERVES || (!job->ps_count && claim.duty == ZCOLL_EVALUATES))
             job->trainer_count = claim.trainer_count;
     }
-    if (post->place.duty == ZCOLL_SERVES && post->state.incarnation != claim.state.incarnation)
+    if (post->duty == ZCOLL_SERVES && post->state.incarnation != claim.state.incarnation)
         job->replaced_epoch = MAX(job->replaced_epoch, post->state.epoch.number);
     post->state = claim.state;
     post->finished |= zcoll_read_flag(record, "finished");
-    if (post->place.duty == ZCOLL_SERVES)
+    if (post->duty == ZCOLL_SERVES)
         believe_ps(self, job, record);
     zcoll_post_announce(self, post);
     return ZCOLL_OK;

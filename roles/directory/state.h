@@ -11,10 +11,9 @@ typedef struct zcoll_listing zcoll_listing_t;
 /* A place in a job, and the task that holds it or last did. */
 typedef struct {
     UT_hash_handle hh, by_client;
-    struct {
-        zcoll_duty_t duty;
-        int index;
-    } place;
+    uint32_t key; /* of the two below */
+    zcoll_duty_t duty;
+    int index;
     zcoll_listing_t *job;
     void *client; /* NULL unless it is present */
     zcoll_task_state_t state;

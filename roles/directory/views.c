@@ -70,10 +70,9 @@ void zcoll_post_announce(zcoll_directory_t *self, const zcoll_post_t *changed)
     zcoll_record_t view = view_of(job);
     /* Otherwise the start of n workers would cost n * n views. */
     const bool concerns_ps_alone =
-        !job->ended && changed->place.duty == ZCOLL_TRAINS && changed->place.index > 0;
+        !job->ended && changed->duty == ZCOLL_TRAINS && changed->index > 0;
     for (const zcoll_post_t *post = job->posts; post; post = post->hh.next)
-        if (post->client &&
-            (!concerns_ps_alone || post == changed || post->place.duty == ZCOLL_SERVES))
+        if (post->client && (!concerns_ps_alone || post == changed || post->duty == ZCOLL_SERVES))
             self->host.send(self->host.context, &post->client, 1, &view);
     zcoll_record_free(&view);
 }
@@ -89,7 +88,7 @@ bool zcoll_listing_matches(const zcoll_listing_t *job, const char *name)
 
 static bool is_shown(const zcoll_post_t *post)
 {
-    return post->state.incarnation && post->place.duty != ZCOLL_VISITS;
+    return post->state.incarnation && post->duty != ZCOLL_VISITS;
 }
 
 static zcoll_record_t item_of(const zcoll_listing_t *job, const char *role, int index)
@@ -104,17 +103,16 @@ static zcoll_record_t item_of(const zcoll_listing_t *job, const char *role, int 
 static void write_task(zcoll_record_t *status, const zcoll_post_t *post)
 {
     const zcoll_post_t *first = zcoll_post_find(post->job, ZCOLL_TRAINS, 0);
-    const bool follows_chief = post->place.duty == ZCOLL_TRAINS && post != first && first &&
+    const bool follows_chief = post->duty == ZCOLL_TRAINS && post != first && first &&
                                strcmp(first->state.member.role, "chief") == 0;
-    zcoll_record_t item =
-        item_of(post->job, post->state.member.role, post->place.index - follows_chief);
+    zcoll_record_t item = item_of(post->job, post->state.member.role, post->index - follows_chief);
     zcoll_record_add_text(&item, "host", post->state.member.host);
     zcoll_record_add_number(&item, "pid", (uint64_t)post->state.member.pid);
     zcoll_record_add_flag(&item, "present", post->client);
     zcoll_record_add_flag(&item, "finished", post->finished);
     if (*post->how)
         zcoll_record_add_text(&item, "how", post->how);
-    if (post->place.duty == ZCOLL_SERVES) {
+    if (post->duty == ZCOLL_SERVES) {
         const zcoll_post_t *committer = zcoll_post_find(post->job, ZCOLL_SERVES, 0);
         zcoll_record_add_number(&item, "epoch", post->state.epoch.number);
         zcoll_record_add_number(&item, "checkpoint", committer ? committer->state.newest : 0);

@@ -259,7 +259,7 @@ static bool run(zcoll_exchange_t *self, zcoll_errand_t *errand)
     bool moved = false, done = true;
     for (int ps = 0; ps < self->ps_count; ps++) {
         const zcoll_ps_lane_t *lane = &self->lanes[ps];
-        for (int i = 0; i < MESSAGES_A_TURN && lane->ready && !lane->run.done; i++) {
+        for (int i = 0; i < MESSAGES_A_TURN && lane->link && lane->ready && !lane->run.done; i++) {
             if (!send_next(self, errand, ps))
                 break;
             moved = true;

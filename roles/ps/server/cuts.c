@@ -37,7 +37,7 @@ void zcoll_cut_tick(zcoll_server_t *self)
 static zcoll_status_t write_marks(const zcoll_server_t *self, zcoll_record_t *answer)
 {
     zcoll_mark_t *marks =
-        calloc(MAX(HASH_COUNT(self->sessions), HASH_COUNT(self->shards)), sizeof *marks);
+        calloc(HASH_COUNT(self->sessions) + HASH_COUNT(self->shards) + 1, sizeof *marks);
     if (!marks)
         return zcoll_out_of_memory();
     size_t count = 0;
