@@ -4,8 +4,8 @@
  *   CLIENT RECORD               to the broker
  *   hear CLIENT RECORD          to a device
  *   device CLIENT RANK SIZE MIN MAX [elastic] [restarted]
- *   regroup|freeze|kill|lose CLIENT
- *   add|remove|fail CLIENT NUMBER
+ *   withdraw|freeze|kill|lose CLIENT
+ *   regroup|add|remove|fail CLIENT NUMBER
  *   exit RANK JOB               a launcher's report
  *   restart                     the broker
  *   wait SECONDS
@@ -239,6 +239,7 @@ static void ask(const char *type, script_t *line)
     const int number = (int)(script_number(line) % 16);
     zcoll_record_t record = zcoll_record_of_cause(type, &(zcoll_cause_t){ZCOLL_EABORTED, "why"});
     zcoll_record_add_number(&record, "channel", (uint64_t)number);
+    zcoll_record_add_number(&record, "standing", (uint64_t)number);
     zcoll_record_add_ranks(&record, "ranks", (const int[]){0, 1}, 1 + number % 2);
     if (strcmp(type, "fail") != 0) {
         zcoll_record_add_number(&record, "ticket", ++ticket);
@@ -279,7 +280,7 @@ static void pass_time(uint64_t seconds)
 
 static void play(script_t *line)
 {
-    static const char *const requests[] = {"regroup", "add", "remove", "fail"};
+    static const char *const requests[] = {"regroup", "withdraw", "add", "remove", "fail"};
     for (size_t i = 0; i < ZCOLL_COUNT(requests); i++)
         if (script_word(line, requests[i])) {
             ask(requests[i], line);

@@ -37,7 +37,7 @@ void fuzz_add_seeds(void)
     fuzz_seed(DEVICES "kill 0\nregroup 1\nonly 5 regroup 2\nrestart\nwait 9\n"
               "device 0 0 3 0 0 elastic restarted\nregroup 0\nregroup 1\nregroup 2\n" STATUS);
     fuzz_seed(DEVICES "freeze 2\nwait 7\ndevice 3 0 0 0 0\nregroup 3\nregroup 0\nregroup 1\n"
-              "freeze 2\nregroup 2\nlose 1\nwait 1\n" STATUS);
+              "freeze 2\nregroup 2 2\nwithdraw 2\nlose 1\nwait 1\n" STATUS);
     fuzz_seed("device 0 0 2 2 2 hosts_broker\ndevice 1 1 2 2 2\nregroup 1\n"
               "hear 1 { type proposal " ROSTER " }\n"
               "hear 1 { type commit formation #0123456789abcdef }\n"
