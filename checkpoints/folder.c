@@ -14,6 +14,7 @@
 #define CHECKPOINT "zcoll-checkpoint-"
 #define DRAFT "zcoll-draft-"
 #define REMOVED ".removed"
+#define DAMAGED "zcoll-damaged"
 
 enum { ROOM_FOR_NAMES = 128 };
 
@@ -27,6 +28,17 @@ zcoll_status_t zcoll_folder_check(const char *folder)
     if (!folder || !*folder || strlen(folder) > PATH_MAX - ROOM_FOR_NAMES)
         return zcoll_fail(ZCOLL_EINVAL, "the folder of checkpoints needs a path of 1 to %d bytes",
                           PATH_MAX - ROOM_FOR_NAMES);
+    /* Either slip would find no checkpoint, and the job would start from nothing. */
+    if (strcmp(folder, "~") == 0 || strncmp(folder, "~/", 2) == 0)
+        return zcoll_fail(
+            ZCOLL_EINVAL,
+            "no shell has expanded the ~ in the folder of checkpoints, %s; give its full path",
+            folder);
+    if (access(zcoll_path(folder, ZCOLL_MANIFEST).text, F_OK) == 0)
+        return zcoll_fail(
+            ZCOLL_EINVAL,
+            "%s is one checkpoint; name the folder that holds it, or copy it into an empty one",
+            folder);
     return ZCOLL_OK;
 }
 
@@ -85,7 +97,7 @@ static bool is_removed(const char *name)
 
 static bool is_our_file(const char *name)
 {
-    return strcmp(name, ZCOLL_MANIFEST) == 0 ||
+    return strcmp(name, ZCOLL_MANIFEST) == 0 || strcmp(name, DAMAGED) == 0 ||
            fnmatch("shard-[0-9][0-9][0-9][0-9][0-9].safetensors", name, 0) == 0;
 }
 
@@ -147,6 +159,24 @@ zcoll_status_t zcoll_folder_list(const char *folder, uint64_t **numbers, size_t 
     }
     free(entries);
     return *numbers ? ZCOLL_OK : zcoll_out_of_memory();
+}
+
+static zcoll_path_t mark_of(const char *folder, uint64_t number)
+{
+    return zcoll_path(zcoll_path(folder, zcoll_checkpoint_entry(number).text).text, DAMAGED);
+}
+
+void zcoll_folder_mark_damaged(const char *folder, uint64_t number)
+{
+    const int fd =
+        open(mark_of(folder, number).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd >= 0)
+        close(fd);
+}
+
+bool zcoll_folder_is_marked_damaged(const char *folder, uint64_t number)
+{
+    return access(mark_of(folder, number).text, F_OK) == 0;
 }
 
 static void delete_our_files(const char *path)

@@ -34,6 +34,10 @@ zcoll_status_t zcoll_folder_sync(const char *folder);
  * folder. */
 zcoll_status_t zcoll_folder_list(const char *folder, uint64_t **numbers, size_t *count);
 
+/* So that pruning need not read every byte to know which checkpoints count. */
+void zcoll_folder_mark_damaged(const char *folder, uint64_t number);
+bool zcoll_folder_is_marked_damaged(const char *folder, uint64_t number);
+
 /* Remove a checkpoint or draft: at once to those who look, by renaming it first. Links and files
  * that we did not write are left. What fails is tried again by the next sweep. */
 void zcoll_folder_remove(const char *folder, const char *name);

@@ -85,6 +85,7 @@ static zcoll_status_t open_first_whole(zcoll_checkpoint_t **checkpoint, const ch
                          damage.text);
         if (status != ZCOLL_EPROTO)
             return status;
+        zcoll_folder_mark_damaged(folder, *numbers);
         zcoll_cause_set(&damage, status, "%s%s%s", damage.text, *damage.text ? "; " : "",
                         zcoll_last_error());
     }

@@ -111,9 +111,13 @@ zcoll_status_t zcoll_draft_commit(const char *folder, uint64_t draft, int shard_
                                       ? zcoll_folder_sync(folder)
                                       : explain(zcoll_refused("rename", path.text), folder, draft);
     const int keep = options->keep ? options->keep : DEFAULT_KEEP;
-    if (status == ZCOLL_OK && keep > 0)
-        for (size_t i = (size_t)keep - 1; i < count; i++)
+    int kept = 1;
+    for (size_t i = 0; i < count && status == ZCOLL_OK && keep > 0; i++) {
+        if (kept == keep)
             prune(folder, older[i]);
+        else
+            kept += !zcoll_folder_is_marked_damaged(folder, older[i]);
+    }
     free(older);
     return status;
 }

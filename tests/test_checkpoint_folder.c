@@ -145,6 +145,31 @@ static void the_last_three_are_kept_and_one_that_is_being_read(void **state)
     assert_listing(*state, FOLDER, "zcoll-checkpoint-000005 zcoll-checkpoint-000006 ");
 }
 
+static void damaged_ones_do_not_push_out_a_whole_one(void **state)
+{
+    for (uint64_t step = 1; step <= 3; step++)
+        assert_ok(stored_save(step, 1, 0));
+    command_run(*state, 0, "truncate -s -1 " FOLDER "/zcoll-checkpoint-00000[23]/shard-*");
+    assert_int_equal(stored_newest_step(), 1);
+    assert_ok(stored_save(4, 1, 0));
+    assert_listing(*state, FOLDER,
+                   "zcoll-checkpoint-000001 zcoll-checkpoint-000002 zcoll-checkpoint-000003 "
+                   "zcoll-checkpoint-000004 ");
+    assert_ok(stored_save(5, 1, 2));
+    assert_listing(*state, FOLDER, "zcoll-checkpoint-000004 zcoll-checkpoint-000005 ");
+}
+
+static void a_slip_in_the_folder_is_no_fresh_start(void **state)
+{
+    (void)state;
+    zcoll_checkpoint_t *checkpoint;
+    assert_ok(stored_save(1, 1, 0));
+    assert_fails(zcoll_checkpoint_open_newest(&checkpoint, FOLDER "/zcoll-checkpoint-000001", 0),
+                 ZCOLL_EINVAL, "is one checkpoint");
+    assert_fails(zcoll_checkpoint_open_newest(&checkpoint, "~/saved", 0), ZCOLL_EINVAL,
+                 "full path");
+}
+
 static void a_reader_keeps_up_with_a_writer_that_keeps_one(void **state)
 {
     (void)state;
@@ -195,6 +220,8 @@ int main(void)
         command_test(a_full_disk_keeps_the_last_checkpoint),
         command_test(a_writer_that_was_replaced_commits_nothing),
         command_test(the_last_three_are_kept_and_one_that_is_being_read),
+        command_test(damaged_ones_do_not_push_out_a_whole_one),
+        command_test(a_slip_in_the_folder_is_no_fresh_start),
         command_test(a_reader_keeps_up_with_a_writer_that_keeps_one),
         command_test(what_is_not_ours_is_never_deleted),
     };

@@ -52,6 +52,8 @@ static const char *absolute_folder(const char *path)
     struct stat info;
     if (!*path || (stat(path, &info) == 0 && !S_ISDIR(info.st_mode)))
         fail_usage("--checkpoints: '%s' is not a folder", path);
+    if (strcmp(path, "~") == 0 || strncmp(path, "~/", 2) == 0)
+        fail_usage("--checkpoints: the shell has not expanded the ~ in '%s'", path);
     if (*path != '/' && !getcwd(here, sizeof here))
         fail("cannot find the working folder: %s", strerror(errno));
     if (snprintf(absolute, sizeof absolute, "%s%s%s", here, *here ? "/" : "", path) >= PATH_MAX)

@@ -102,6 +102,8 @@ def dtype_name(dtype: Any) -> str:
 def _encode_rows(rows: "Rows | None") -> "Array | tuple[int, int] | None":
     if isinstance(rows, range) and rows.step == 1 and rows.start >= 0:
         return rows.start, len(rows)
+    if isinstance(rows, Sequence) and rows and isinstance(rows[0], bool):
+        raise TypeError("rows are indices, not a mask of booleans")
     return array.array("q", rows) if isinstance(rows, Sequence) else rows
 
 
