@@ -180,7 +180,13 @@ static void wait_in_vain(zcoll_ps_t *ps)
     cast_await(GO_ON); /* ps 1 is frozen */
     float data[4] = {-1, -1, -1, -1};
     const zcoll_ps_item_t item = {"w", data, 4, .type = ZCOLL_F32};
-    expect_error(zcoll_ps_push(ps, &item, 1, &briefly), ZCOLL_ETIMEDOUT, "were committed");
+    do
+        expect_error(zcoll_ps_push(ps, &item, 1, &briefly), ZCOLL_ETIMEDOUT, "do not count");
+    while (!strstr(zcoll_last_error(), "ps 1 (on"));
+    cast_signal(READY);
+    do
+        expect(zcoll_ps_push(ps, &item, 1, &briefly) == ZCOLL_ETIMEDOUT);
+    while (!strstr(zcoll_last_error(), "were committed"));
     zcoll_ps_request_t *request;
     expect_ok(zcoll_ps_push(ps, &item, 1, &(zcoll_ps_options_t){.request = &request}));
     cast_signal(READY);
@@ -204,6 +210,7 @@ static void a_timeout_names_whom_it_waited_for_and_the_handle_goes_on(void **sta
     cast_signal(GO_ON);
     cast_await(READY);
     kill(cast_ps(1), SIGCONT);
+    cast_await(READY);
     cast_start_trainer(1, push_twice);
     cast_end();
 }

@@ -109,7 +109,8 @@ static zcoll_status_t open_lanes(zcoll_ps_t *self)
     zcoll_record_t hello = zcoll_record_new("hello");
     zcoll_member_write(&hello, &attendance->state.member);
     zcoll_record_add_number(&hello, "client", attendance->state.incarnation);
-    if (attendance->duty == ZCOLL_TRAINS)
+    self->exchange.visits = attendance->duty != ZCOLL_TRAINS;
+    if (!self->exchange.visits)
         zcoll_record_add_number(&hello, "rank", (uint64_t)attendance->index);
     return zcoll_exchange_init(&self->exchange, view->ps_count, view->trainer_count, &hello)
                ? ZCOLL_OK

@@ -188,8 +188,10 @@ static zcoll_status_t add_transfers(zcoll_ps_request_t *request, const step_t *s
         (pushes ? &errand->pushes : &errand->pulls)->count++;
         ZCOLL_TRY(zcoll_transfer_init(&request->transfers[i], item, &known->spec,
                                       self->exchange.ps_count, pushes));
-        if (pushes && item->kind == ZCOLL_PUSH_GRADIENT)
+        if (pushes && item->kind == ZCOLL_PUSH_GRADIENT) {
             ZCOLL_TRY(check_gradient(self, known));
+            errand->joins |= known->spec.mode != ZCOLL_ASYNC && !self->exchange.visits;
+        }
     }
     return ZCOLL_OK;
 }
@@ -292,12 +294,10 @@ static zcoll_status_t create(zcoll_ps_t *self, zcoll_patience_t *patience, void 
     ZCOLL_TRY(zcoll_client_ask(self, patience, 0, 1, &order, read_freshness, making));
     order = order_of(making, "create");
     ZCOLL_TRY(zcoll_client_ask(self, patience, 1, self->exchange.ps_count, &order, NULL, NULL));
-    if (making->fresh) {
-        if (making->initial)
-            ZCOLL_TRY(initialise(self, patience, making));
-        order = order_of(making, "publish");
-        ZCOLL_TRY(zcoll_client_ask(self, patience, 0, 1, &order, NULL, NULL));
-    }
+    if (making->fresh && making->initial)
+        ZCOLL_TRY(initialise(self, patience, making));
+    order = order_of(making, "publish");
+    ZCOLL_TRY(zcoll_client_ask(self, patience, 0, 1, &order, NULL, NULL));
     return remember(self, making->spec);
 }
 

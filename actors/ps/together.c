@@ -33,26 +33,26 @@ static int compare_ids(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Ps 0 says which clients and tensors there are, for each is known there first. */
+/* Unless it `adds`, marks with an id that is not there yet are passed over. */
 static zcoll_status_t raise_marks(marks_t *marks, zcoll_reader_t *answer, const char *name,
-                                  bool first)
+                                  bool adds)
 {
     size_t size;
     const char *bytes = zcoll_read_bytes(answer, name, &size);
-    zcoll_mark_t mark;
-    if (first) {
-        if (!(marks->items = malloc(size + 1)))
-            return zcoll_out_of_memory();
-        marks->count = size / sizeof mark;
-        qsort(memcpy(marks->items, bytes, size), marks->count, sizeof mark, compare_ids);
-    }
+    zcoll_mark_t mark, *items = realloc(marks->items, marks->count * sizeof mark + size + 1);
+    if (!items)
+        return zcoll_out_of_memory();
+    marks->items = items;
+    const size_t sorted = marks->count;
     for (size_t at = 0; at + sizeof mark <= size; at += sizeof mark) {
         memcpy(&mark, bytes + at, sizeof mark);
-        zcoll_mark_t *highest =
-            bsearch(&mark, marks->items, marks->count, sizeof mark, compare_ids);
+        zcoll_mark_t *highest = bsearch(&mark, items, sorted, sizeof mark, compare_ids);
         if (highest)
             highest->count = MAX(highest->count, mark.count);
+        else if (adds)
+            items[marks->count++] = mark;
     }
+    qsort(items, marks->count, sizeof mark, compare_ids);
     return ZCOLL_OK;
 }
 
@@ -62,7 +62,8 @@ static zcoll_status_t read_marks(void *context, zcoll_reader_t *answer)
     const bool first = cut->heard++ == 0;
     if (first)
         cut->draft = zcoll_read_number(answer, "draft", UINT64_MAX);
-    ZCOLL_TRY(raise_marks(&cut->clients, answer, "clients", first));
+    /* A client may have come since ps 0 paused. Which tensors exist is for ps 0 to say. */
+    ZCOLL_TRY(raise_marks(&cut->clients, answer, "clients", true));
     return raise_marks(&cut->tensors, answer, "tensors", first);
 }
 

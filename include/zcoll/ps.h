@@ -135,8 +135,9 @@ typedef struct {
     double rate;            /* of a gradient, in place of the tensor's own; 0: that one */
 } zcoll_ps_item_t;
 
-/* Apply the pushes, in order, and then make the pulls, in one round trip. Each push is applied
- * exactly once, and a tensor may get one gradient a call. A pull's buffer may be a push's.
+/* Apply the pushes, in order, and then make the pulls, in one round trip (two if it is
+ * synchronous). Each push is applied exactly once, and a tensor may get one gradient a call. A
+ * pull's buffer may be a push's.
  *
  * If this trainer dies or the call fails, its pushes are applied on every ps or on none, provided
  * that no ps gets more than 24 MiB / (trainers + 1) of them. Larger ones are applied as they

@@ -27,6 +27,11 @@ static bool is_question(const zcoll_errand_t *errand)
     return errand->question.size > 0;
 }
 
+static bool must_ask(const zcoll_errand_t *errand, const zcoll_ps_lane_t *lane)
+{
+    return (errand->streams || errand->joins) && !lane->run.allowed;
+}
+
 static zcoll_errand_t *running(const zcoll_exchange_t *self)
 {
     return self->queue && self->queue->sequence ? self->queue : NULL;
@@ -46,26 +51,31 @@ int zcoll_exchange_first_unready(const zcoll_exchange_t *self)
     return ps;
 }
 
+/* A ps that is silent is more to blame than one that says whom it waits for. */
+static int blame(const zcoll_errand_t *errand, const zcoll_ps_lane_t *lane)
+{
+    if (lane->run.done)
+        return 0;
+    const bool clogged = errand->round_is_agreed && (lane->run.push.item < errand->pushes.count ||
+                                                     !lane->link->ops->flush(lane->link));
+    return lane->run.waits ? 2 : lane->run.awaited || clogged ? 3 : 1;
+}
+
 int zcoll_exchange_slowest(const zcoll_exchange_t *self)
 {
     const zcoll_errand_t *errand = running(self);
-    int slowest = -1;
-    for (int ps = self->ps_count - 1; ps >= 0; ps--) {
-        const zcoll_ps_lane_t *lane = &self->lanes[ps];
-        const bool idles = errand && !is_question(errand) && !errand->committed &&
-                           lane->run.push.item == errand->pushes.count &&
-                           lane->link->ops->flush(lane->link);
-        if (!lane->run.done && (!idles || slowest < 0))
+    int slowest = 0;
+    for (int ps = 1; errand && ps < self->ps_count; ps++)
+        if (blame(errand, &self->lanes[ps]) > blame(errand, &self->lanes[slowest]))
             slowest = ps;
-    }
-    return MAX(slowest, 0);
+    return slowest;
 }
 
 /* ---- The queue ---- */
 
 static bool exceeds_stage(const zcoll_exchange_t *self, const zcoll_transfers_t *pushes, int ps)
 {
-    const size_t limit = zcoll_stage_limit(self->trainer_count);
+    const size_t limit = zcoll_stage_limit(self->trainer_count, self->visits);
     size_t size = 0;
     for (zcoll_cursor_t cursor = {0}; cursor.item < pushes->count && size <= limit;) {
         const zcoll_extent_t extent = zcoll_transfers_measure(pushes, ps, &cursor);
@@ -128,6 +138,7 @@ static bool send_record(zcoll_exchange_t *self, zcoll_ps_lane_t *lane, zcoll_ver
     zcoll_ps_message_t message = message_of(self, verb);
     message.payload = record ? record->bytes : NULL;
     message.size = record ? record->size : 0;
+    message.last = verb == ZCOLL_PS_ASK && self->queue->streams;
     return zcoll_ps_send(lane->link, &message);
 }
 
@@ -145,6 +156,8 @@ static bool send_pieces(zcoll_exchange_t *self, int ps, zcoll_verb_t verb,
         return false;
     zcoll_transfers_write(list, ps, cursor, pushes, room);
     message.payload = room;
+    if (pushes && lane->run.allowed)
+        message.round = self->queue->round;
     message.index = lane->run.index++;
     message.last = cursor->item == list->count;
     zcoll_ps_commit(lane->link, &message);
@@ -155,6 +168,11 @@ static bool send_pieces(zcoll_exchange_t *self, int ps, zcoll_verb_t verb,
 static bool send_push(zcoll_exchange_t *self, zcoll_errand_t *errand, int ps)
 {
     zcoll_ps_lane_t *lane = &self->lanes[ps];
+    for (int other = 0; errand->joins && !errand->round_is_agreed && other < self->ps_count;
+         other++)
+        if (!self->lanes[other].run.allowed)
+            return false;
+    errand->round_is_agreed = true;
     if (lane->unbounded && lane->run.unflushed >= UNFLUSHED_LIMIT) {
         if (!lane->link->ops->flush(lane->link))
             return false;
@@ -167,7 +185,7 @@ static bool send_push(zcoll_exchange_t *self, zcoll_errand_t *errand, int ps)
 static bool send_next(zcoll_exchange_t *self, zcoll_errand_t *errand, int ps)
 {
     zcoll_ps_lane_t *lane = &self->lanes[ps];
-    if (is_question(errand) || (errand->streams && !lane->run.allowed)) {
+    if (is_question(errand) || must_ask(errand, lane)) {
         if (lane->run.asked ||
             !send_record(self, lane, is_question(errand) ? ZCOLL_PS_QUESTION : ZCOLL_PS_ASK,
                          &errand->question))
@@ -212,8 +230,10 @@ static bool take_answer(zcoll_errand_t *errand, zcoll_ps_lane_t *lane, int ps,
         *kept = zcoll_record_copy(
             &(zcoll_record_t){.bytes = (char *)answer->payload, .size = answer->size});
         lane->run.done = true;
-    } else if (errand->streams && !lane->run.allowed) {
+    } else if (must_ask(errand, lane)) {
         lane->run.allowed = true;
+        if (errand->joins && !errand->round_is_agreed)
+            errand->round = MAX(errand->round, answer->round);
     } else {
         zcoll_cursor_t cursor = lane->run.answer;
         if (zcoll_transfers_measure(&errand->pulls, ps, &cursor).values != answer->size)

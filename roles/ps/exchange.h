@@ -15,7 +15,9 @@ typedef struct zcoll_errand {
 
     uint64_t sequence; /* 0 until it is the one that runs */
     bool streams;      /* its pushes are too large to be staged */
-    bool has_streamed, committed, done;
+    bool joins;        /* it has a gradient for a round */
+    uint64_t round;    /* the latest that is open on any ps */
+    bool round_is_agreed, has_streamed, committed, done;
     zcoll_cause_t cause;
 } zcoll_errand_t;
 
@@ -39,6 +41,7 @@ typedef struct {
 typedef struct {
     zcoll_ps_lane_t *lanes;
     int ps_count, trainer_count;
+    bool visits;
     zcoll_record_t hello;
     msgpack_zone *zone;
 

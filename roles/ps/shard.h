@@ -15,6 +15,7 @@ typedef struct {
 
     uint64_t creator; /* the client whose initial values count */
     bool published;   /* known to ps 0 alone */
+    bool created;     /* likewise: a client has asked for it in this epoch */
 
     /* In a synchronous mode: the round's gradients so far, and a bit for each row they touch. */
     char *sum;

@@ -10,7 +10,7 @@ typedef enum {
     ZCOLL_PS_HELLO,    /* a record: who the client is */
     ZCOLL_PS_BEAT,     /* it lives */
     ZCOLL_PS_BYE,      /* it has finished */
-    ZCOLL_PS_ASK,      /* may it begin pushes that are too large to be staged? */
+    ZCOLL_PS_ASK,      /* before pushes that stream (if `last`) or join a round */
     ZCOLL_PS_PUSH,     /* pieces with their values */
     ZCOLL_PS_PULL,     /* pieces; the first of a request commits its staged pushes */
     ZCOLL_PS_QUESTION, /* a record */
@@ -30,10 +30,14 @@ enum {
 typedef struct {
     zcoll_verb_t verb;
     uint64_t lineage, sequence;
-    uint64_t committed; /* the client's last request whose pushes it committed */
-    uint64_t index;     /* among the request's PUSH messages */
-    bool last;          /* of those */
-    bool cutting;       /* the client is making a checkpoint */
+    union {
+        uint64_t committed; /* the client's last request whose pushes it committed */
+        uint64_t
+            round; /* in a PUSH after an ASK: the one to join; in an ASK's answer: the open one */
+    };
+    uint64_t index; /* among the request's PUSH messages */
+    bool last;      /* of those */
+    bool cutting;   /* the client is making a checkpoint */
     const char *payload;
     size_t size;
 } zcoll_ps_message_t;
@@ -70,14 +74,9 @@ typedef struct {
     uint64_t id, count;
 } zcoll_mark_t;
 
-/* What a client may push to one ps and have staged. One share is for a visitor. */
-static inline size_t zcoll_stage_share(int trainers)
+/* What one client's staged pushes may take on a ps: its share, and some more for the pieces. */
+static inline size_t zcoll_stage_limit(int trainers, bool visits)
 {
-    return ZCOLL_PS_STAGE / ((size_t)trainers + 1);
-}
-
-/* Pieces take room too, for which a stage has this much to spare. */
-static inline size_t zcoll_stage_limit(int trainers)
-{
-    return zcoll_stage_share(trainers) * 9 / 8;
+    const size_t share = ZCOLL_PS_STAGE / ((size_t)trainers + 1);
+    return (visits ? MIN(share, ZCOLL_MIB) : share) * 9 / 8;
 }

@@ -42,7 +42,8 @@ static zcoll_status_t write_marks(const zcoll_server_t *self, zcoll_record_t *an
         return zcoll_out_of_memory();
     size_t count = 0;
     for (const zcoll_session_t *session = self->sessions; session; session = session->hh.next)
-        marks[count++] = (zcoll_mark_t){session->id, session->admitted};
+        if (session->admitted)
+            marks[count++] = (zcoll_mark_t){session->id, session->admitted};
     zcoll_record_add_bytes(answer, "clients", marks, count * sizeof *marks);
     count = 0;
     for (const zcoll_shard_t *shard = self->shards; shard; shard = shard->hh.next)
@@ -61,6 +62,7 @@ zcoll_status_t zcoll_handle_pause(zcoll_server_t *self, zcoll_session_t *session
     if (self->host.index == 0 && self->cut.owner && self->cut.owner != session)
         return ZCOLL_OK;
     zcoll_cut_end(self);
+    self->chief_is_under_way |= session->rank == 0;
     uint64_t draft = 0;
     if (self->host.index == 0)
         ZCOLL_TRY(self->host.begin(self->host.context, &draft));
@@ -106,6 +108,8 @@ static const zcoll_session_t *run_up(zcoll_server_t *self)
 {
     const zcoll_session_t *slowest = NULL;
     for (zcoll_session_t *session = self->sessions; session; session = session->hh.next) {
+        if (session->sequence == session->cut_target && zcoll_is_early(self, session))
+            continue;
         if (session->sequence == session->cut_target && session->push == ZCOLL_STAGED)
             zcoll_session_apply_staged(self, session);
         const bool behind = session->sequence < session->cut_target ||
@@ -129,6 +133,9 @@ static void catch_up_on_rounds(zcoll_server_t *self)
     }
     if (ended)
         zcoll_rounds_release(self);
+    for (zcoll_session_t *session = self->sessions; session; session = session->hh.next)
+        if (session->sequence == session->cut_target && zcoll_is_early(self, session))
+            session->round = self->rounds + 1;
 }
 
 static zcoll_status_t check_owner(const zcoll_server_t *self, const zcoll_session_t *session)
@@ -146,6 +153,10 @@ zcoll_status_t zcoll_handle_write(zcoll_server_t *self, zcoll_session_t *session
     if (!self->cut.has_targets)
         ZCOLL_TRY(read_targets(self, question));
     const zcoll_session_t *slowest = run_up(self);
+    if (!slowest) {
+        catch_up_on_rounds(self);
+        slowest = run_up(self); /* those that waited for the next round */
+    }
     if (slowest && slowest->idle > self->host.patience) {
         zcoll_cut_end(self);
         return zcoll_fail(ZCOLL_ETIMEDOUT, "%s has been silent for %g s in the middle of a push",

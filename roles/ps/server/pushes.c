@@ -93,6 +93,7 @@ static bool apply(zcoll_server_t *self, zcoll_session_t *session, const char *by
         if (!(walk.piece.flags & ZCOLL_PIECE_INITIAL) || walk.shard->creator == session->id)
             zcoll_shard_push(walk.shard, &walk.piece, walk.rows, walk.values, gathered);
         session->contributes |= gathered;
+        self->chief_is_under_way |= session->rank == 0 && !(walk.piece.flags & ZCOLL_PIECE_INITIAL);
         self->round_needs_chief |= gathered && mode == ZCOLL_SYNC;
     }
     return walk.at == walk.end;
@@ -115,7 +116,7 @@ void zcoll_session_apply_staged(zcoll_server_t *self, zcoll_session_t *session)
 static bool stage(zcoll_server_t *self, zcoll_session_t *session, const zcoll_ps_message_t *push)
 {
     const size_t size = session->staged + push->size;
-    const size_t limit = zcoll_stage_limit(self->host.trainer_count);
+    const size_t limit = zcoll_stage_limit(self->host.trainer_count, session->rank < 0);
     if (size > limit || push->size == 0)
         return false;
     if (size > session->stage_capacity) {

@@ -42,9 +42,10 @@ static zcoll_status_t handle_publish(zcoll_server_t *self, zcoll_session_t *sess
                                      zcoll_reader_t *question, zcoll_record_t *answer)
 {
     zcoll_shard_t *shard = named_shard(self, question);
-    if (!shard || shard->creator != session->id)
+    if (!shard || (shard->creator != session->id &&
+                   (!shard->published || zcoll_read_flag(question, "fresh"))))
         return zcoll_fail(ZCOLL_EPEER, "another trainer has taken over the making of the tensor");
-    shard->published = true;
+    shard->published = shard->created = true;
     *answer = zcoll_record_new("done");
     return ZCOLL_OK;
 }
@@ -55,6 +56,10 @@ static zcoll_status_t handle_describe(zcoll_server_t *self, zcoll_session_t *ses
     const char *name = zcoll_read_text(question, "name", ZCOLL_MAX_NAME);
     const zcoll_shard_t *shard = named_shard(self, question);
     if (shard && shard->published && strcmp(shard->name, name) == 0) {
+        /* The chief may be about to give a tensor from a checkpoint another rate or mode. */
+        if (zcoll_read_flag(question, "wait") && session->rank > 0 && !shard->created &&
+            !self->chief_is_under_way && self->presence[0] <= ZCOLL_PRESENT)
+            return ZCOLL_OK;
         *answer = zcoll_record_new("done");
         zcoll_spec_write(answer, &shard->spec);
     } else if (!zcoll_read_flag(question, "wait")) {

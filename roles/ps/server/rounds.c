@@ -1,5 +1,8 @@
 /* Waiting for the other trainers: the rounds of the synchronous modes, and the barrier. Each ps
- * works this out for itself, from the same pushes. */
+ * works this out for itself, from the same pushes.
+ *
+ * A trainer that was left out could find one round open here and the next there. So before a push
+ * it asks each ps, which waits for it from then on, and names the latest round of all. */
 #include "roles/ps/server/state.h"
 
 void zcoll_server_hear_trainers(zcoll_server_t *self, const uint8_t *trainers, int count)
@@ -20,7 +23,8 @@ static bool is_awaited(const zcoll_server_t *self, int rank, bool barrier)
     if (self->trainers[rank].silent > self->host.patience ||
         (rank == 0 && !barrier && !self->round_needs_chief))
         return false;
-    if (session && (session->in_barrier || (session->in_round && !barrier)))
+    if (session &&
+        (session->in_barrier || (!barrier && (session->in_round || zcoll_is_early(self, session)))))
         return false;
     /* The chief's restart will undo the others' work, so they should not finish just before it. */
     if (barrier && rank == 0 && self->presence[0] == ZCOLL_LOST)
@@ -43,12 +47,14 @@ void zcoll_rounds_release(zcoll_server_t *self)
     for (zcoll_session_t *session = self->sessions; session; session = session->hh.next)
         session->in_round = false;
     self->in_round = 0;
-    self->round_needs_chief = false;
+    self->rounds++;
+    self->round_needs_chief = self->has_early_pushes = false;
 }
 
 static bool end_round_if_due(zcoll_server_t *self)
 {
-    if (!self->in_round || self->cut.paused || awaits_anyone(self, false))
+    if (!(self->in_round || self->has_early_pushes) || self->cut.paused ||
+        awaits_anyone(self, false))
         return false;
     for (zcoll_shard_t *shard = self->shards; shard; shard = shard->hh.next)
         if (shard->addends)
@@ -84,7 +90,8 @@ bool zcoll_rounds_progress(zcoll_server_t *self)
 zcoll_status_t zcoll_handle_barrier(zcoll_server_t *self, zcoll_session_t *session,
                                     zcoll_reader_t *question, zcoll_record_t *answer)
 {
-    (void)self, (void)question;
+    (void)question;
+    self->chief_is_under_way |= session->rank == 0;
     if (session->rank < 0)
         return zcoll_fail(ZCOLL_EINVAL, "the barrier is for the chief and the workers");
     session->in_barrier = !session->passed_barrier;
@@ -96,7 +103,7 @@ zcoll_status_t zcoll_handle_barrier(zcoll_server_t *self, zcoll_session_t *sessi
 /* One that has never been seen may be slow to start, so only its launcher can give up on it. */
 void zcoll_rounds_tick(zcoll_server_t *self, double seconds)
 {
-    const bool barrier = !self->in_round;
+    const bool barrier = !self->in_round && !self->has_early_pushes;
     if (self->cut.paused || (barrier && !anyone_in_barrier(self)))
         return;
     for (int rank = 0; rank < self->host.trainer_count; rank++) {

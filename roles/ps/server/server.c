@@ -48,9 +48,16 @@ static outcome_t reply(zcoll_link_t *link, zcoll_verb_t verb, uint64_t sequence)
                : FULL;
 }
 
+static bool awaits_its_round(zcoll_server_t *self, const zcoll_session_t *session)
+{
+    const bool early = zcoll_is_early(self, session);
+    self->has_early_pushes |= early;
+    return early;
+}
+
 static bool commit_staged(zcoll_server_t *self, zcoll_session_t *session)
 {
-    if (session->in_round || !zcoll_cut_admits(self, session))
+    if (session->in_round || !zcoll_cut_admits(self, session) || awaits_its_round(self, session))
         return false;
     zcoll_session_apply_staged(self, session);
     return true;
@@ -67,20 +74,39 @@ static bool begin_request(zcoll_server_t *self, zcoll_session_t *session,
     zcoll_session_drop_question(self, session);
     session->sequence = message->sequence;
     session->push = ZCOLL_NO_PUSH;
-    session->received = session->staged = 0;
-    session->contributes = session->passed_barrier = false;
+    session->received = session->staged = session->round = 0;
+    session->asked = session->contributes = session->passed_barrier = false;
     return true;
 }
 
-static outcome_t take_ask(zcoll_server_t *self, zcoll_session_t *session)
+static outcome_t take_ask(zcoll_server_t *self, zcoll_session_t *session, bool streams)
 {
     if (session->push == ZCOLL_NO_PUSH) {
-        if (session->in_round || !zcoll_cut_admits(self, session))
+        if (session->in_round || (streams && !zcoll_cut_admits(self, session)))
             return HELD;
-        session->push = ZCOLL_STREAMING;
-        session->admitted = session->sequence;
+        if (streams) {
+            session->push = ZCOLL_STREAMING;
+            session->admitted = session->sequence;
+        }
+        self->round_needs_chief |= session->rank == 0 && !streams;
     }
-    return reply(session->connection->link, ZCOLL_PS_ANSWER, session->sequence);
+    session->asked = true;
+    zcoll_link_t *link = session->connection->link;
+    const zcoll_ps_message_t answer = {
+        .verb = ZCOLL_PS_ANSWER, .sequence = session->sequence, .round = self->rounds + 1};
+    return link->closed || zcoll_ps_send(link, &answer) ? TAKEN : FULL;
+}
+
+static outcome_t take_push(zcoll_server_t *self, zcoll_session_t *session,
+                           const zcoll_ps_message_t *push)
+{
+    if (session->asked && !session->round)
+        session->round = push->round;
+    self->round_needs_chief |=
+        session->rank == 0 && session->round && session->push != ZCOLL_APPLIED;
+    if (session->push == ZCOLL_STREAMING && awaits_its_round(self, session))
+        return HELD;
+    return zcoll_session_take_push(self, session, push) ? TAKEN : MALFORMED;
 }
 
 static outcome_t take_pull(zcoll_server_t *self, zcoll_session_t *session,
@@ -94,6 +120,7 @@ static outcome_t take_pull(zcoll_server_t *self, zcoll_session_t *session,
     const size_t size = zcoll_pull_size(self, pull);
     if (size == SIZE_MAX)
         return MALFORMED;
+    self->chief_is_under_way |= session->rank == 0 && size > 0;
     char *room = link->ops->reserve(link, size);
     if (!room)
         return FULL;
@@ -142,9 +169,9 @@ static outcome_t take(zcoll_server_t *self, zcoll_connection_t *connection,
         return needs_answer ? reply(connection->link, ZCOLL_PS_STALE, message->sequence) : TAKEN;
     switch (message->verb) {
     case ZCOLL_PS_ASK:
-        return take_ask(self, session);
+        return take_ask(self, session, message->last);
     case ZCOLL_PS_PUSH:
-        return zcoll_session_take_push(self, session, message) ? TAKEN : MALFORMED;
+        return take_push(self, session, message);
     case ZCOLL_PS_PULL:
         return take_pull(self, session, message);
     case ZCOLL_PS_QUESTION:
@@ -210,7 +237,7 @@ void zcoll_server_arm(zcoll_server_t *self, zcoll_pollset_t *set)
 
 bool zcoll_server_needs_ticks(const zcoll_server_t *self)
 {
-    return self->in_round || self->questions || self->cut.owner;
+    return self->in_round || self->has_early_pushes || self->questions || self->cut.owner;
 }
 
 static void tell_whom_it_waits_for(const zcoll_server_t *self, const zcoll_session_t *session)
@@ -219,7 +246,7 @@ static void tell_whom_it_waits_for(const zcoll_server_t *self, const zcoll_sessi
     const bool held = session->connection->flow == ZCOLL_HELD;
     if (self->cut.owner && self->cut.owner != session && (held || session->question))
         zcoll_append(text, sizeof text, "a checkpoint by %s", self->cut.owner->name.text);
-    else if ((held && session->in_round) || session->in_barrier)
+    else if ((held && (session->in_round || zcoll_is_early(self, session))) || session->in_barrier)
         zcoll_rounds_name_missing(self, session->in_barrier, text, sizeof text);
     if (*text && session->connection->link->ops->flush(session->connection->link))
         zcoll_ps_send(session->connection->link,

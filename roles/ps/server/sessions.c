@@ -182,11 +182,13 @@ void zcoll_server_begin_epoch(zcoll_server_t *self, uint64_t lineage)
         zcoll_session_drop_question(self, session);
         drop_stage(session);
         session->push = ZCOLL_NO_PUSH;
-        session->admitted = 0;
+        session->admitted = session->round = 0;
         if (!session->connection)
             forget(self, session);
     }
     zcoll_rounds_release(self);
+    self->rounds = 0;
+    self->chief_is_under_way = false;
     zcoll_shard_t *shard = self->shards;
     HASH_CLEAR(hh, self->shards);
     for (zcoll_shard_t *next; shard; shard = next) {

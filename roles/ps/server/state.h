@@ -29,7 +29,8 @@ typedef struct {
     uint64_t admitted; /* its last request whose pushes are applied, or being so */
     char *stage;
     size_t staged, stage_capacity;
-    bool contributes, in_round;
+    bool asked, contributes, in_round;
+    uint64_t round; /* that its pushes are for, or 0 */
 
     /* A question is taken off the link, so that the client can give up on it. */
     char *question;
@@ -70,7 +71,9 @@ struct zcoll_server {
     uint8_t *presence;
     zcoll_trainer_t *trainers;
     int in_round, questions; /* counts of sessions */
-    bool round_needs_chief;
+    uint64_t rounds;         /* that have ended */
+    bool round_needs_chief, has_early_pushes;
+    bool chief_is_under_way; /* in this epoch it has done more than make tensors */
     zcoll_cut_t cut;
 };
 
@@ -114,6 +117,12 @@ typedef zcoll_status_t zcoll_handler_t(zcoll_server_t *self, zcoll_session_t *se
                                        zcoll_reader_t *question, zcoll_record_t *answer);
 
 /* ---- rounds.c ---- */
+
+/* Its pushes are for a round that another ps has opened, and this one not yet. */
+static inline bool zcoll_is_early(const zcoll_server_t *self, const zcoll_session_t *session)
+{
+    return session->round > self->rounds + 1 && session->push != ZCOLL_APPLIED;
+}
 
 /* End the round and the barrier if they are due; true if either was. */
 bool zcoll_rounds_progress(zcoll_server_t *self);
