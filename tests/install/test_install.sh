@@ -34,7 +34,7 @@ check_project() {
 }
 
 echo "== The shared library exports exactly what the headers declare"
-diff <(grep -rh '^ZCOLL_API' "$prefix/include" | grep -oP '\bzcoll_\w+(?=\()' | sort) \
+diff <(grep -rhzoP '\nZCOLL_API[^(]*\b\Kzcoll_\w+(?=\()' "$prefix/include" | tr '\0' '\n' | sort) \
     <(nm --dynamic --defined-only --format=just-symbols "$libdir/libzcoll.so" | sort)
 
 echo "== The archive holds only zcoll_ names, and no code that ties it to one compiler"

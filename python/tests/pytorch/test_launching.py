@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -36,18 +37,26 @@ def count_ranks(group=None):
     return total.item()
 
 
+def count_descriptors():
+    return len(os.listdir("/proc/self/fd"))
+
+
 def init_again_and_again(me):
-    counts, descriptors = [], set()
+    counts, first = [], None
     for _ in range(4):
         me.init()
         counts += [count_ranks(), count_ranks(dist.new_group())]
         dist.destroy_process_group()
-        descriptors.add(len(os.listdir("/proc/self/fd")))
-    return counts, len(descriptors), threading.active_count()
+        first = first or count_descriptors()
+    # ZeroMQ closes an actor's pipe on a thread of its own, a moment later.
+    give_up = time.monotonic() + 10
+    while count_descriptors() > first and time.monotonic() < give_up:
+        os.sched_yield()
+    return counts, max(count_descriptors() - first, 0), threading.active_count()
 
 
 def test_destroy_then_init_leaves_nothing_behind():
-    assert run(2, init_again_and_again) == [([2] * 8, 1, 1)] * 2
+    assert run(2, init_again_and_again) == [([2] * 8, 0, 1)] * 2
 
 
 def init_and_die(me):
