@@ -3,6 +3,7 @@
 #include "tests/support/trial.h"
 #include "tests/support/usage.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -135,6 +136,56 @@ static void test_a_forked_child_cannot_harm_its_parent(void **state)
 {
     (void)state;
     job_run(&(job_t){.size = 1, .by_hand = true}, fork_with_a_buffer);
+}
+
+static void change_buffers_after_a_fork(rank_t *self)
+{
+    (void)self;
+    char *written = memset(allocated(ZCOLL_MIB), 1, ZCOLL_MIB);
+    char *freed = memset(allocated(ZCOLL_MIB), 2, ZCOLL_MIB);
+    char *sparse = allocated(3 * ZCOLL_MIB), signal = 0;
+    memset(sparse + ZCOLL_MIB, 3, ZCOLL_MIB);
+    int ends[2], status;
+    expect(pipe(ends) == 0);
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(!(read(ends[0], &signal, 1) == 1 && is_all(written, ZCOLL_MIB, 1) &&
+                is_all(freed, ZCOLL_MIB, 2) && is_all(sparse, ZCOLL_MIB, 0) &&
+                is_all(sparse + ZCOLL_MIB, ZCOLL_MIB, 3) &&
+                is_all(sparse + 2 * ZCOLL_MIB, ZCOLL_MIB, 0)));
+    memset(written, 7, ZCOLL_MIB);
+    memset(sparse, 7, 3 * ZCOLL_MIB);
+    expect_ok(zcoll_free(freed));
+    memset(allocated(ZCOLL_MIB), 7, ZCOLL_MIB);
+    expect(write(ends[1], &signal, 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void fork_without_room(rank_t *self)
+{
+    (void)self;
+    char *buffer = allocated(256 * ZCOLL_MIB), text[256] = "";
+    int ends[2], status;
+    FILE *usage = fopen("/proc/self/statm", "r");
+    expect(usage && fgets(text, sizeof text, usage) && fclose(usage) == 0 && pipe(ends) == 0);
+    const rlim_t room = strtoull(text, NULL, 10) * (size_t)getpagesize() + 128 * ZCOLL_MIB;
+    const int errors = dup(STDERR_FILENO);
+    expect(setrlimit(RLIMIT_AS, &(struct rlimit){room, room}) == 0);
+    dup2(ends[1], STDERR_FILENO);
+    const pid_t child = fork();
+    if (child == 0) /* the kernel reports the fault that the child itself would die of */
+        _exit(
+            !(write(ends[1], buffer, 1) < 0 && errno == EFAULT && zcoll_free(buffer) == ZCOLL_OK));
+    dup2(errors, STDERR_FILENO);
+    expect(waitpid(child, &status, 0) == child && status == 0);
+    expect(read(ends[0], text, sizeof text - 1) > 0);
+    expect_phrase(text, "no memory to copy");
+}
+
+static void test_a_forked_child_gets_a_copy_or_else_nothing(void **state)
+{
+    (void)state;
+    job_run(&(job_t){.size = 1, .by_hand = true}, change_buffers_after_a_fork);
+    job_run(&(job_t){.size = 1, .by_hand = true}, fork_without_room);
 }
 
 static void run_random_calls(rank_t *self)
@@ -283,6 +334,7 @@ int main(void)
         cmocka_unit_test(test_misuse_is_refused),
         cmocka_unit_test(test_many_buffers_take_one_descriptor),
         cmocka_unit_test(test_a_forked_child_cannot_harm_its_parent),
+        cmocka_unit_test(test_a_forked_child_gets_a_copy_or_else_nothing),
         cmocka_unit_test(test_random_calls_on_shared_and_mixed_buffers),
         cmocka_unit_test(test_a_reproducible_call_gives_the_bits_of_ordinary_buffers),
         cmocka_unit_test(test_freeing_takes_the_memory_from_peers_too),

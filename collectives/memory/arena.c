@@ -2,6 +2,7 @@
  * punches a hole, which takes the pages from every peer that has mapped them too. */
 #include "collectives/memory/shared.h"
 
+#include "collectives/memory/copier.h"
 #include "support/basics.h"
 
 #include <fcntl.h>
@@ -27,6 +28,7 @@ typedef struct block {
     size_t size;
     enum { ON_THE_HEAP, SHARED, INHERITED } state;
     size_t offset;
+    void *copy;                /* during a fork */
     struct block *prev, *next; /* the shared ones, by offset */
 } block_t;
 
@@ -68,18 +70,50 @@ static void release_lock(void)
     pthread_mutex_unlock(&lock);
 }
 
+/* Peers must go on seeing the parent's pages, so the kernel cannot copy them on write. And the
+ * parent may change them as soon as fork() returns, so the child cannot be the one to copy. */
+static void copy_for_the_child(void)
+{
+    take_lock();
+    zcoll_copier_t copier = {.file = (int)arena.file.descriptor};
+    const bool affordable = arena.blocks && zcoll_copier_has_room(&copier);
+    for (block_t *block = arena.blocks; block; block = block->next)
+        block->copy = affordable ? zcoll_copier_copy(&copier, block->offset, block->size) : NULL;
+}
+
+static void leave_the_copies_to_the_child(void)
+{
+    for (const block_t *block = arena.blocks; block; block = block->next)
+        if (block->copy)
+            munmap(block->copy, block->size);
+    release_lock();
+}
+
+/* Without a copy the block faults, which is better than to show or change the parent's data. */
+static bool inherit(block_t *block)
+{
+    block->state = INHERITED;
+    if (block->copy && mremap(block->copy, block->size, block->size, MREMAP_MAYMOVE | MREMAP_FIXED,
+                              block->start) != MAP_FAILED)
+        return true;
+    if (mmap(block->start, block->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+             0) == MAP_FAILED)
+        mprotect(block->start, block->size, PROT_NONE);
+    return false;
+}
+
 static void leave_the_file_to_the_parent(void)
 {
-    const int file = (int)arena.file.descriptor;
-    for (block_t *block = arena.blocks; block; block = block->next) {
-        if (mmap(block->start, block->size, PROT_READ | PROT_WRITE,
-                 MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file, (off_t)block->offset) == MAP_FAILED)
-            mprotect(block->start, block->size, PROT_READ);
-        block->state = INHERITED;
-    }
+    static const char warning[] = "zcoll: there is no memory to copy the buffers of zcoll_alloc() "
+                                  "for this forked child, which will fault if it uses them\n";
+    bool whole = true;
+    for (block_t *block = arena.blocks; block; block = block->next)
+        whole &= inherit(block);
+    if (!whole)
+        (void)!write(STDERR_FILENO, warning, sizeof warning - 1);
     if (arena.file.file_size) {
         munmap(arena.counters, COUNTERS_SIZE);
-        close(file);
+        close((int)arena.file.descriptor);
     }
     memset(&arena, 0, sizeof arena);
     release_lock();
@@ -87,7 +121,7 @@ static void leave_the_file_to_the_parent(void)
 
 static void watch_forks(void)
 {
-    pthread_atfork(take_lock, release_lock, leave_the_file_to_the_parent);
+    pthread_atfork(copy_for_the_child, leave_the_copies_to_the_child, leave_the_file_to_the_parent);
 }
 
 static void enter(void)

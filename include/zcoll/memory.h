@@ -12,8 +12,8 @@ extern "C" {
  * collective on one host skips its copies when all its ranks pass buffers from here, whole or in
  * part. Otherwise they act as ordinary memory.
  *
- * A forked child may write and free its copy without harm to the parent, but where it has not
- * written, it may see what the parent does later. ZCOLL_ESYSTEM if there is no such memory. */
+ * A forked child gets its own copy, which fork() takes the time and memory to make at once; see
+ * docs/collectives.md. ZCOLL_ESYSTEM if there is no such memory. */
 ZCOLL_API zcoll_status_t zcoll_alloc(void **buffer, size_t size);
 
 /* Accepts NULL. ZCOLL_EINVAL for what zcoll_alloc() did not give, or what is free already. */
