@@ -15,7 +15,9 @@ def mappings(permissions):
     return sum("zcoll-buffers" in line and permissions in line for line in lines)
 
 
-@pytest.mark.parametrize("shape", [5, (), (0, 3), [300, 200], np.int64(7)])
+@pytest.mark.parametrize(
+    "shape", [5, (), (0, 3), [300, 200], np.int64(7), np.array(5), np.array([2, 3])]
+)
 def test_an_array_is_shaped_as_numpy_would(shape):
     array, usual = zcoll.empty(shape, "float32"), np.empty(shape, "float32")
     assert (array.shape, array.dtype) == (usual.shape, usual.dtype)

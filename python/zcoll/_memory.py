@@ -11,11 +11,18 @@ from zcoll._native import Memory
 Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 
 
+def _lengths(shape: Any) -> tuple[int, ...]:
+    try:
+        return (operator.index(shape),)
+    except TypeError:
+        if not isinstance(shape, Iterable):
+            raise
+    return tuple(map(operator.index, shape))
+
+
 def allocate(shape: Shape, item_size: int) -> tuple[Memory, tuple[int, ...]]:
     """Memory for an array, and its shape as a tuple."""
-    lengths = tuple(
-        map(operator.index, shape if isinstance(shape, Iterable) else [shape])
-    )
+    lengths = _lengths(shape)
     if any(length < 0 for length in lengths):
         raise InvalidError(f"the shape {lengths} has a negative length")
     return Memory(math.prod(lengths) * item_size), lengths

@@ -15,6 +15,18 @@ def test_a_tensor_is_shaped_as_torch_would(shape):
     assert (tensor.shape, tensor.dtype) == (usual.shape, usual.dtype)
 
 
+def test_lengths_may_come_one_by_one():
+    tensor = zcoll.torch.empty(2, 3, dtype=torch.int16)
+    assert (tensor.shape, tensor.dtype) == ((2, 3), torch.int16)
+
+
+def test_a_wrong_dtype_is_named():
+    with pytest.raises(zcoll.InvalidError, match=r"torch\.dtype, not 'float32'"):
+        zcoll.torch.empty(2, 3, dtype="float32")
+    with pytest.raises(zcoll.InvalidError, match=r"torch\.int16 .* dtype="):
+        zcoll.torch.empty((2, 3), torch.int16)
+
+
 def test_a_view_keeps_its_memory_and_is_reduced():
     @on_ranks(2)
     def _(world):

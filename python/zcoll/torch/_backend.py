@@ -53,13 +53,15 @@ class Backend(Group):
         tensor = _only(tensors)
         if tensor.is_sparse:
             return self.allreduce_sparse(tensors, options)
+        room = packing.dense(tensor)
         request = self._set.allreduce(
-            tensor,
+            room,
             _op(options),
             timeout=self._seconds(options),
             async_op=options.asyncOp,
         )
-        return self._work(request, tensors)
+        finish = None if room is tensor else packing.copy_back([room], tensors)
+        return self._work(request, tensors, finish)
 
     def allreduce_sparse(self, tensors: list[Tensor], options: Any) -> Work | None:
         if _op(options) != "sum":
@@ -81,22 +83,23 @@ class Backend(Group):
         return self._track([indices, values], tensors, add_up)
 
     def allreduce_coalesced(self, tensors: list[Tensor], options: Any) -> Work | None:
-        request = self._set.allreduce(tensors, _op(options), **self._settings(options))
-        return self._work(request, tensors)
+        rooms = [*map(packing.dense, tensors)]
+        request = self._set.allreduce(rooms, _op(options), **self._settings(options))
+        return self._work(request, tensors, packing.copy_back(rooms, tensors))
 
     def reduce(self, tensors: list[Tensor], options: Any) -> Work | None:
         root = self._world_rank(options.rootRank)
-        request = self._set.reduce(
-            _only(tensors), _op(options), root, **self._settings(options)
-        )
-        return self._work(request, tensors)
+        room = packing.dense(_only(tensors))
+        request = self._set.reduce(room, _op(options), root, **self._settings(options))
+        finish = packing.copy_back([room], tensors)
+        return self._work(request, tensors, finish if self._is_root(options) else None)
 
     def broadcast(self, tensors: list[Tensor], options: Any) -> Work | None:
         root = self._world_rank(options.rootRank)
-        return self._work(
-            self._set.broadcast(_only(tensors), root, **self._settings(options)),
-            tensors,
-        )
+        room = packing.dense(_only(tensors))
+        request = self._set.broadcast(room, root, **self._settings(options))
+        finish = packing.copy_back([room], tensors)
+        return self._work(request, tensors, None if self._is_root(options) else finish)
 
     def barrier(self, options: Any) -> Work | None:
         complete_earlier_calls = partial(wait_for, self._in_flight.works())
@@ -110,17 +113,22 @@ class Backend(Group):
     def all_gather_single(
         self, output: Tensor, block: Tensor, options: Any
     ) -> Work | None:
-        return self._work(
-            self._set.allgather(block, output, **self._settings(options)), [output]
+        room = packing.dense(output)
+        request = self._set.allgather(
+            packing.dense(block), room, **self._settings(options)
         )
+        return self._work(request, [output], packing.copy_back([room], [output]))
 
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], blocks: list[Tensor], options: Any
     ) -> Work:
         settings = self._settings(options)
-        pairs = zip(blocks, outputs, strict=True)
+        rooms = [*map(packing.dense, outputs)]
+        pairs = zip(map(packing.dense, blocks), rooms, strict=True)
         return self._track(
-            [self._set.allgather(*pair, **settings) for pair in pairs], outputs
+            [self._set.allgather(*pair, **settings) for pair in pairs],
+            outputs,
+            packing.copy_back(rooms, outputs),
         )
 
     def allgather(
@@ -132,7 +140,7 @@ class Backend(Group):
             packing.uneven_lengths(outputs, len(self._ranks)),
         )
         request = self._set.allgather(
-            _only(blocks), room, counts=counts, **self._settings(options)
+            packing.dense(_only(blocks)), room, counts=counts, **self._settings(options)
         )
         return self._work(request, outputs, partial(packing.spread, room, outputs))
 
@@ -148,9 +156,11 @@ class Backend(Group):
 
     def gather_single(self, output: Tensor, block: Tensor, options: Any) -> Work | None:
         root = self._world_rank(options.rootRank)
-        return self._work(
-            self._set.gather(block, output, root, **self._settings(options)), [output]
+        room = packing.dense(output)
+        request = self._set.gather(
+            packing.dense(block), room, root, **self._settings(options)
         )
+        return self._work(request, [output], packing.copy_back([room], [output]))
 
     def gather(
         self, lists: list[list[Tensor]], blocks: list[Tensor], options: Any
@@ -158,7 +168,9 @@ class Backend(Group):
         outputs = lists[0] if lists else []
         room = packing.room_for(outputs) if outputs else None
         root = self._world_rank(options.rootRank)
-        request = self._set.gather(_only(blocks), room, root, **self._settings(options))
+        request = self._set.gather(
+            packing.dense(_only(blocks)), room, root, **self._settings(options)
+        )
         finish = None if room is None else partial(packing.spread, room, outputs)
         return self._work(request, outputs, finish)
 
@@ -167,28 +179,29 @@ class Backend(Group):
     ) -> Work | None:
         blocks = packing.joined(lists[0]) if lists and lists[0] else None
         root = self._world_rank(options.rootRank)
-        request = self._set.scatter(
-            blocks, _only(outputs), root, **self._settings(options)
-        )
-        return self._work(request, outputs)
+        room = packing.dense(_only(outputs))
+        request = self._set.scatter(blocks, room, root, **self._settings(options))
+        return self._work(request, outputs, packing.copy_back([room], outputs))
 
     def reduce_scatter_single(
         self, output: Tensor, blocks: Tensor, options: Any
     ) -> Work | None:
+        room = packing.dense(output)
         request = self._set.reduce_scatter(
-            blocks, output, _op(options), **self._settings(options)
+            packing.dense(blocks), room, _op(options), **self._settings(options)
         )
-        return self._work(request, [output])
+        return self._work(request, [output], packing.copy_back([room], [output]))
 
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], options: Any
     ) -> Work:
         op, settings = _op(options), self._settings(options)
+        rooms = [*map(packing.dense, outputs)]
         requests = [
-            self._set.reduce_scatter(blocks, output, op, **settings)
-            for blocks, output in zip(inputs, outputs, strict=True)
+            self._set.reduce_scatter(packing.dense(blocks), room, op, **settings)
+            for blocks, room in zip(inputs, rooms, strict=True)
         ]
-        return self._track(requests, outputs)
+        return self._track(requests, outputs, packing.copy_back(rooms, outputs))
 
     def reduce_scatter(
         self, outputs: list[Tensor], lists: list[list[Tensor]], options: Any
@@ -197,14 +210,15 @@ class Backend(Group):
             packing.joined(lists[0]),
             packing.uneven_lengths(lists[0], len(self._ranks)),
         )
+        room = packing.dense(_only(outputs))
         request = self._set.reduce_scatter(
             blocks,
-            _only(outputs),
+            room,
             _op(options),
             counts=counts,
             **self._settings(options),
         )
-        return self._work(request, outputs)
+        return self._work(request, outputs, packing.copy_back([room], outputs))
 
     def all_to_all_single(
         self,
@@ -215,14 +229,15 @@ class Backend(Group):
         options: Any,
     ) -> Work | None:
         # Always the uneven form: one rank may give lists where another gives none.
+        room = packing.dense(output)
         request = self._set.alltoall(
-            blocks,
-            output,
+            packing.dense(blocks),
+            room,
             counts=packing.row_counts(blocks, rows, len(self._ranks)),
             out_counts=packing.row_counts(output, output_rows, len(self._ranks)),
             **self._settings(options),
         )
-        return self._work(request, [output])
+        return self._work(request, [output], packing.copy_back([room], [output]))
 
     def alltoall(
         self, outputs: list[Tensor], blocks: list[Tensor], options: Any
@@ -240,19 +255,26 @@ class Backend(Group):
     def send(self, tensors: list[Tensor], destination: int, tag: int) -> Work:
         peer = self._world_rank(destination)
         request = self._set.send(
-            _only(tensors), peer, tag, timeout=self._timeout, async_op=True
+            packing.dense(_only(tensors)),
+            peer,
+            tag,
+            timeout=self._timeout,
+            async_op=True,
         )
         return Work([request], tensors, None, self._completer.apart)
 
     def recv(self, tensors: list[Tensor], source: int | None, tag: int) -> Work:
         peer = None if source is None else self._world_rank(source)
-        request = self._set.recv(
-            _only(tensors), peer, tag, timeout=self._timeout, async_op=True
-        )
-        return Receive(request, tensors, self._completer.apart, self._ranks)
+        room = packing.dense(_only(tensors))
+        request = self._set.recv(room, peer, tag, timeout=self._timeout, async_op=True)
+        finish = packing.copy_back([room], tensors)
+        return Receive(request, tensors, finish, self._completer.apart, self._ranks)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)
+
+    def _is_root(self, options: Any) -> bool:
+        return bool(options.rootRank == self.rank())
 
     def _world_rank(self, rank: int) -> int:
         if not 0 <= rank < len(self._ranks):

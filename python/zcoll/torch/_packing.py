@@ -1,6 +1,7 @@
 """Lists of tensors and sparse tensors, to and from the flat blocks that zcoll moves."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -48,6 +49,30 @@ def spread(blocks: Tensor, tensors: Sequence[Tensor]) -> None:
         ):
             tensor.copy_(block.view(tensor.shape))
     _complete_copies(tensors)
+
+
+def _is_strided_on_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cuda and not tensor.is_contiguous()
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """The tensor, or a row-major copy where zcoll cannot pack it. Ranks may differ in layout."""
+    return tensor.detach().contiguous() if _is_strided_on_gpu(tensor) else tensor
+
+
+def copy_back(
+    rooms: Sequence[Tensor], tensors: Sequence[Tensor]
+) -> Callable[[], None] | None:
+    """What is left to do after a call has written to the dense() of each tensor."""
+    if all(map(operator.is_, rooms, tensors)):
+        return None
+
+    def finish() -> None:
+        for room, tensor in zip(rooms, tensors, strict=True):
+            if room is not tensor:
+                spread(room.view(-1), [tensor])
+
+    return finish
 
 
 def sum_sparse(

@@ -185,10 +185,11 @@ class Receive(Work):
         self,
         request: zcoll.Request[int],
         outputs: list[Tensor],
+        finish: Task | None,
         schedule: Callable[[Task], None],
         ranks: Sequence[int],
     ) -> None:
-        super().__init__([request], outputs, None, schedule)
+        super().__init__([request], outputs, finish, schedule)
         self._ranks = ranks
 
     def source_rank(self) -> int:
