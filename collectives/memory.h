@@ -23,14 +23,17 @@ typedef struct zcoll_memory zcoll_memory_t;
 typedef struct {
     const zcoll_memory_t *memory;
     const char *fault; /* once work has failed, why; the engine then fails the set */
+    const char *hindrance, *hindrance_cause; /* why it could not lend or borrow, for a warning */
 } zcoll_lane_t;
 
 /* Those of one lane are called one at a time, but on any thread. Only `close` may wait. */
 struct zcoll_memory {
     /* On the caller's thread. `owns` is asked about each buffer of every call, and may get NULL.
-     * `open` gets the first that it owned; its failure is the call's, before anything is sent. */
+     * `open` gets the first that it owned; its failure is the call's, before anything is sent.
+     * So is that of `admit`, which gets the others. A kind with one device needs none. */
     bool (*owns)(const void *pointer);
     zcoll_status_t (*open)(zcoll_lane_t **lane, const void *pointer, void *stream);
+    zcoll_status_t (*admit)(const zcoll_lane_t *lane, const void *pointer);
 
     /* Wait for the queued work, and free the lane. Afterwards nothing of this call may run. If it
      * failed, other lanes may still queue work on what it lent, which must do no harm. */

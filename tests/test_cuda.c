@@ -12,7 +12,7 @@ typedef struct {
     bool own_gpus;
     uint64_t cpu_ranks;
     gpu_memory_t memory;
-    enum { NOTHING, PEER_ACCESS, IPC_EXPORT, IPC_IMPORT, KERNELS } last_lacks;
+    enum { NOTHING, PEER_ACCESS, IPC_EXPORT, IPC_IMPORT, KERNELS, GOOD_KERNELS } last_lacks;
     bool is_staged;
 } setting_t;
 
@@ -25,6 +25,8 @@ static bool settle_in(rank_t *self)
     gpu_use(setting->own_gpus ? self->rank : 0);
     if (self->rank == self->size - 1 && setting->last_lacks == KERNELS) {
         zcoll_cuda_image = NULL;
+    } else if (self->rank == self->size - 1 && setting->last_lacks == GOOD_KERNELS) {
+        zcoll_cuda_image = "not a fatbin";
     } else if (self->rank == self->size - 1 && setting->last_lacks) {
         stand_in->no_peer_access = setting->last_lacks == PEER_ACCESS;
         stand_in->no_ipc_export = setting->last_lacks == IPC_EXPORT;
@@ -99,6 +101,33 @@ static void test_a_call_may_mix_kinds_of_memory_and_messages_work(void **state)
 {
     (void)state;
     job_run(&(job_t){.size = 2}, mix_kinds_and_send);
+}
+
+static void span_two_gpus(rank_t *self)
+{
+    gpu_use(1);
+    float *there = gpu_new_ramp(COUNT, 1), *pooled = gpu_new(SIZE, POOL_MEMORY);
+    gpu_use(0);
+    float *here = gpu_new_ramp(COUNT, 1), *managed = gpu_new(SIZE, MANAGED_MEMORY);
+    float *const outputs[] = {there, pooled};
+    for (int i = 0; i < 2; i++) {
+        expect_error(
+            zcoll_allreduce(self->world, here, outputs[i], COUNT, ZCOLL_F32, ZCOLL_SUM, NULL),
+            ZCOLL_EINVAL, "different GPUs");
+        const zcoll_tensor_t tensors[] = {{here, here, COUNT},
+                                          {outputs[i], i ? managed : there, COUNT}};
+        expect_error(zcoll_allreduce_grouped(self->world, tensors, 2, ZCOLL_F32, ZCOLL_SUM, NULL),
+                     ZCOLL_EINVAL, "different GPUs");
+    }
+    expect_ok(zcoll_allreduce(self->world, here, managed, COUNT, ZCOLL_F32, ZCOLL_SUM, NULL));
+    gpu_expect_ramp(managed, COUNT, 2);
+}
+
+static void test_a_call_on_two_gpus_is_refused_and_does_no_harm(void **state)
+{
+    (void)state;
+    need_two_gpus();
+    job_run(&(job_t){.size = 2}, span_two_gpus);
 }
 
 static void start_many_calls(rank_t *self)
@@ -177,6 +206,80 @@ static void test_all_stage_what_one_cannot_share(void **state)
     expect_way(3, (setting_t){.own_gpus = true, .last_lacks = PEER_ACCESS, .is_staged = true});
     for (int lack = PEER_ACCESS; lack <= KERNELS; lack++)
         expect_way(1, (setting_t){.own_gpus = true, .last_lacks = lack, .is_staged = true});
+}
+
+static zcoll_driver_t unwatched;
+static atomic_int launches, warnings;
+static char warning[ZCOLL_MAX_TEXT];
+
+static cu_result_t count_launch(cu_function_t kernel, unsigned x, unsigned y, unsigned z,
+                                unsigned width, unsigned height, unsigned depth, unsigned shared,
+                                cu_stream_t stream, void **parameters, void **extra)
+{
+    launches++;
+    return unwatched.cuLaunchKernel(kernel, x, y, z, width, height, depth, shared, stream,
+                                    parameters, extra);
+}
+
+static void watch_launches(void)
+{
+    zcoll_cuda_notice();
+    unwatched = zcoll_cu;
+    zcoll_cu.cuLaunchKernel = count_launch;
+}
+
+/* A staged call launches no kernel. Unlike the stand-in's counts, this also shows on a GPU. */
+static void sum_with_a_kernel(rank_t *self)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    gpu_use(0);
+    pthread_once(&once, watch_launches);
+    gpu_expect_sum(self->world, gpu_new(SIZE, PLAIN_MEMORY), COUNT, NULL);
+    job_meet();
+    expect(launches == self->job->devices);
+}
+
+static void test_threads_and_processes_on_one_gpu_do_not_stage(void **state)
+{
+    (void)state;
+    need_kernels();
+    job_run(&(job_t){.size = 2, .devices = 2}, sum_with_a_kernel);
+    job_run(&(job_t){.size = 2, .devices = 1}, sum_with_a_kernel);
+}
+
+static void keep_warning(void *context, const char *line)
+{
+    (void)context;
+    if (strstr(line, "through host memory") && warnings++ == 0)
+        zcoll_append(warning, sizeof warning, "%s", line);
+}
+
+static void be_hindered(rank_t *self)
+{
+    static const char *const phrases[] = {
+        [IPC_EXPORT] = "cannot export its buffer through CUDA IPC: CUDA_ERROR_",
+        [IPC_IMPORT] = "opened through CUDA IPC: CUDA_ERROR_",
+        [GOOD_KERNELS] = "kernels: CUDA_ERROR_INVALID_IMAGE"};
+    const setting_t *setting = self->job->argument;
+    self->config.log = keep_warning;
+    rank_start(self);
+    settle_in(self);
+    for (int call = 0; call < 3; call++)
+        gpu_expect_sum(self->world, gpu_new(SIZE, PLAIN_MEMORY), COUNT, NULL);
+    expect(warnings == (self->rank == (setting->last_lacks == IPC_EXPORT ? 0 : 1)));
+    if (warnings)
+        expect_phrase(warning, phrases[setting->last_lacks]);
+}
+
+static void test_a_refusal_of_the_driver_is_reported_once(void **state)
+{
+    (void)state;
+    need_stand_in();
+    for (int lack = IPC_EXPORT; lack <= GOOD_KERNELS; lack++)
+        if (lack != KERNELS)
+            job_run(
+                &(job_t){.size = 2, .by_hand = true, .argument = &(setting_t){.last_lacks = lack}},
+                be_hindered);
 }
 
 static void stage_many_windows(rank_t *self)
@@ -267,6 +370,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_keyed_requests_run_in_the_background),
         cmocka_unit_test(test_one_host_reduces_in_one_pass),
         cmocka_unit_test(test_all_stage_what_one_cannot_share),
+        cmocka_unit_test(test_a_call_on_two_gpus_is_refused_and_does_no_harm),
+        cmocka_unit_test(test_threads_and_processes_on_one_gpu_do_not_stage),
+        cmocka_unit_test(test_a_refusal_of_the_driver_is_reported_once),
         cmocka_unit_test(test_a_large_call_is_staged_through_little_memory),
         cmocka_unit_test(test_mappings_last_as_long_as_their_allocations),
         cmocka_unit_test(test_the_driver_may_come_late_and_its_context_is_left_alone),

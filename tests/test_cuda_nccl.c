@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { COUNT = 20000 };
 
@@ -40,6 +41,12 @@ static void expect_calls(int count)
     job_meet();
     expect(!nccl_stand_in || nccl_stand_in->calls == count);
     job_meet();
+}
+
+static void await_no_communicator(void)
+{
+    while (nccl_stand_in && nccl_stand_in->communicators)
+        sched_yield();
 }
 
 /* ---- Using it ---- */
@@ -86,7 +93,7 @@ static void make_calls(rank_t *self)
     expect(!*warning_of(self->rank)); /* on a GPU, this is what shows that NCCL was used */
     zcoll_device_destroy(&self->device);
     job_meet();
-    expect(!nccl_stand_in || nccl_stand_in->communicators == 0);
+    await_no_communicator();
 }
 
 static void test_it_makes_the_calls_for_which_it_keeps_the_rules(void **state)
@@ -107,7 +114,8 @@ static void sum_twice_without(rank_t *self, float *buffer, int complainer, const
     *warning_of(self->rank) = 0;
     gpu_expect_sum(self->world, buffer, COUNT, &hinted);
     expect(!*warning_of(self->rank));
-    expect(!nccl_stand_in || (nccl_stand_in->calls == 0 && nccl_stand_in->communicators == 0));
+    expect(!nccl_stand_in || nccl_stand_in->calls == 0);
+    await_no_communicator();
 }
 
 static void share_a_gpu(rank_t *self)
@@ -222,7 +230,7 @@ static void time_out(rank_t *self, float *buffer)
 {
     const zcoll_options_t options = {.hint = hinted.hint, .timeout = self->rank ? 0 : 0.2};
     expect_error(sum(self, buffer, COUNT, options), ZCOLL_ETIMEDOUT, "timed out");
-    expect(nccl_stand_in->communicators == 0);
+    await_no_communicator();
 }
 
 static void never_connect(rank_t *self)
@@ -248,6 +256,93 @@ static void test_a_deadline_aborts_it(void **state)
     run((job_t){.size = 2}, stall);
 }
 
+static void be_late(rank_t *self)
+{
+    float *buffer = start_and_connect(self);
+    if (self->rank == 0)
+        time_out(self, buffer);
+    await_no_communicator();
+    job_meet();
+}
+
+static void test_a_rank_outside_a_call_aborts_when_its_set_fails(void **state)
+{
+    (void)state;
+    need_stand_in();
+    run((job_t){.size = 3}, be_late);
+}
+
+static void await_stop(pid_t pid)
+{
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    while (state != 'T') {
+        FILE *file = fopen(path, "r");
+        expect(file && fscanf(file, "%*s %*s %c", &state) == 1);
+        fclose(file);
+    }
+}
+
+static void freeze_inside(rank_t *self)
+{
+    pid_t *frozen = (pid_t *)warning_of(3);
+    if (self->rank == 1)
+        *frozen = getpid();
+    float *buffer = start_and_connect(self);
+    zcoll_request_t *request;
+    nccl_stand_in->stalls = true;
+    expect_ok(
+        sum(self, buffer, COUNT, (zcoll_options_t){.hint = hinted.hint, .request = &request}));
+    while (nccl_stand_in->calls < 2)
+        sched_yield();
+    job_meet();
+    if (self->rank == 1) {
+        raise(SIGSTOP);
+        expect(zcoll_request_wait(request) != ZCOLL_OK);
+        await_no_communicator();
+        return;
+    }
+    await_stop(*frozen);
+    expect_ok(zcoll_abort(self->world, ZCOLL_EABORTED, "enough"));
+    expect_error(zcoll_request_wait(request), ZCOLL_EABORTED, "enough");
+    gpu_free(buffer);
+    zcoll_device_destroy(&self->device);
+    expect(nccl_stand_in->aborts == 1 && nccl_stand_in->communicators == 1);
+    kill(*frozen, SIGCONT);
+    await_no_communicator();
+}
+
+static void test_a_frozen_rank_holds_up_neither_a_call_nor_leaving(void **state)
+{
+    (void)state;
+    need_stand_in();
+    run((job_t){.size = 2}, freeze_inside);
+}
+
+static void launch_late(rank_t *self)
+{
+    float *buffer = start_and_connect(self);
+    zcoll_request_t *request;
+    nccl_stand_in->launches_late = self->rank == 0;
+    expect_ok(
+        sum(self, buffer, COUNT, (zcoll_options_t){.hint = hinted.hint, .request = &request}));
+    while (nccl_stand_in->calls < 2)
+        sched_yield();
+    if (self->rank == 0)
+        expect_ok(zcoll_abort(self->world, ZCOLL_EABORTED, "enough"));
+    expect_error(zcoll_request_wait(request), ZCOLL_EABORTED, "enough");
+    expect(self->rank != 0 || nccl_stand_in->communicators == 0);
+    gpu_free(buffer);
+    await_no_communicator();
+}
+
+static void test_a_failed_call_outlasts_a_launch_that_is_under_way(void **state)
+{
+    (void)state;
+    need_stand_in();
+    run((job_t){.size = 2}, launch_late);
+}
+
 static void die_inside(rank_t *self)
 {
     float *buffer = start_and_connect(self);
@@ -261,7 +356,7 @@ static void die_inside(rank_t *self)
     if (self->rank == 1)
         raise(SIGKILL);
     expect_error(zcoll_request_wait(request), ZCOLL_EPEER, "rank 1");
-    expect(nccl_stand_in->communicators == 0);
+    await_no_communicator();
 }
 
 static void fail_inside(rank_t *self)
@@ -291,6 +386,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_it_acts_as_auto_without_a_gpu),
         cmocka_unit_test(test_mismatches_are_caught_before_it_sees_them),
         cmocka_unit_test(test_a_deadline_aborts_it),
+        cmocka_unit_test(test_a_rank_outside_a_call_aborts_when_its_set_fails),
+        cmocka_unit_test(test_a_frozen_rank_holds_up_neither_a_call_nor_leaving),
+        cmocka_unit_test(test_a_failed_call_outlasts_a_launch_that_is_under_way),
         cmocka_unit_test(test_a_failure_within_it_names_the_rank),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

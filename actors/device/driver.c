@@ -1,5 +1,6 @@
 #include "actors/device/driver.h"
 
+#include "collectives/cuda/nccl.h"
 #include "support/basics.h"
 #include "support/bell.h"
 
@@ -46,6 +47,7 @@ bool zcoll_driver_init(zcoll_driver_t *driver, int actor_bell, const zcoll_confi
 void zcoll_driver_free(zcoll_driver_t *driver)
 {
     zcoll_engine_destroy(driver->engine);
+    zcoll_nccl_await_aborts();
     zcoll_mailbox_free(&driver->news);
     zcoll_pollset_free(&driver->pollset);
     pthread_cond_destroy(&driver->changed);

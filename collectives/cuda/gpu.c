@@ -8,7 +8,7 @@
 typedef struct zcoll_neighbour {
     struct zcoll_neighbour *next;
     const zcoll_gpu_t *gpu;
-    bool reached;
+    cu_result_t result;
 } neighbour_t;
 
 static pthread_mutex_t gpus_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -162,31 +162,28 @@ void zcoll_gpu_give_back(zcoll_gpu_t *gpu, zcoll_resource_t *taken)
 
 /* ---- Kernels and neighbours ---- */
 
-static void load_kernels(zcoll_gpu_t *gpu)
+static cu_result_t load_kernels(zcoll_gpu_t *gpu)
 {
 #define KERNEL_NAME(type, name, math, width) [type] = "zcoll_fold_" #name,
     static const char *const names[ZCOLL_STRUCT] = {ZCOLL_CUDA_KERNELS(KERNEL_NAME)};
     cu_module_t module;
-    cu_function_t kernels[ZCOLL_STRUCT];
-    if (!zcoll_cuda_image || zcoll_cu.cuModuleLoadData(&module, zcoll_cuda_image))
-        return;
-    for (size_t type = 0; type < ZCOLL_STRUCT; type++)
-        if (zcoll_cu.cuModuleGetFunction(&kernels[type], module, names[type]))
-            return;
-    memcpy(gpu->kernels, kernels, sizeof kernels);
+    cu_result_t result = zcoll_cu.cuModuleLoadData(&module, zcoll_cuda_image);
+    for (size_t type = 0; type < ZCOLL_STRUCT && !result; type++)
+        result = zcoll_cu.cuModuleGetFunction(&gpu->kernels[type], module, names[type]);
+    return result;
 }
 
-bool zcoll_gpu_has_kernels(zcoll_gpu_t *gpu)
+cu_result_t zcoll_gpu_load_kernels(zcoll_gpu_t *gpu)
 {
     pthread_mutex_lock(&gpu->lock);
     if (!gpu->tried_kernels)
-        load_kernels(gpu);
+        gpu->kernels_result = load_kernels(gpu);
     gpu->tried_kernels = true;
     pthread_mutex_unlock(&gpu->lock);
-    return gpu->kernels[0] != NULL;
+    return gpu->kernels_result;
 }
 
-bool zcoll_gpu_reaches(zcoll_gpu_t *gpu, const zcoll_gpu_t *other)
+cu_result_t zcoll_gpu_reach(zcoll_gpu_t *gpu, const zcoll_gpu_t *other)
 {
     neighbour_t *neighbour;
     pthread_mutex_lock(&gpu->lock);
@@ -195,11 +192,11 @@ bool zcoll_gpu_reaches(zcoll_gpu_t *gpu, const zcoll_gpu_t *other)
         const cu_result_t result = zcoll_cu.cuCtxEnablePeerAccess(other->context, 0);
         *neighbour =
             (neighbour_t){gpu->neighbours, other,
-                          !result || result == ZCOLL_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED};
+                          result == ZCOLL_CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? 0 : result};
         gpu->neighbours = neighbour;
     }
     pthread_mutex_unlock(&gpu->lock);
-    return neighbour && neighbour->reached;
+    return neighbour ? neighbour->result : ZCOLL_CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 bool zcoll_gpu_holds(const zcoll_gpu_t *gpu, const zcoll_allocation_t *allocation)

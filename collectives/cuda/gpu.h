@@ -7,6 +7,7 @@
 #include "support/error.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 typedef enum {
     ZCOLL_STREAM,
@@ -26,17 +27,28 @@ typedef struct zcoll_resource {
     };
 } zcoll_resource_t;
 
+/* What can keep ranks from reading each other's buffers. */
+typedef enum {
+    ZCOLL_NO_KERNELS,
+    ZCOLL_NO_PEER_ACCESS,
+    ZCOLL_NO_EXPORT,
+    ZCOLL_NO_IMPORT,
+    ZCOLL_HINDRANCES
+} zcoll_hindrance_t;
+
 typedef struct zcoll_gpu {
     struct zcoll_gpu *next;
     cu_context_t context;
     unsigned long long id; /* a new context may have an old one's address, but not its id */
     int device;
     cu_uuid_t uuid;
+    atomic_bool warned[ZCOLL_HINDRANCES];
 
     pthread_mutex_t lock; /* for the rest */
     zcoll_resource_t *spare[ZCOLL_RESOURCE_KINDS];
     size_t spare_pinned;
     bool tried_kernels;
+    cu_result_t kernels_result;
     cu_function_t kernels[ZCOLL_STRUCT];
     struct zcoll_neighbour *neighbours;
 } zcoll_gpu_t;
@@ -65,11 +77,11 @@ cu_result_t zcoll_gpu_take(zcoll_gpu_t *gpu, zcoll_resource_kind_t kind, size_t 
                            zcoll_resource_t **taken);
 void zcoll_gpu_give_back(zcoll_gpu_t *gpu, zcoll_resource_t *taken);
 
-/* False in a build without nvcc, or if the driver cannot run what nvcc made. */
-bool zcoll_gpu_has_kernels(zcoll_gpu_t *gpu);
+/* Needs an image. It tries once, and then repeats its answer, as does the next. */
+cu_result_t zcoll_gpu_load_kernels(zcoll_gpu_t *gpu);
 
-/* Whether kernels here can read plain allocations of another context of this process. */
-bool zcoll_gpu_reaches(zcoll_gpu_t *gpu, const zcoll_gpu_t *other);
+/* Let kernels here read plain allocations of another context of this process. */
+cu_result_t zcoll_gpu_reach(zcoll_gpu_t *gpu, const zcoll_gpu_t *other);
 
 /* Whether kernels here can use this allocation without that. */
 bool zcoll_gpu_holds(const zcoll_gpu_t *gpu, const zcoll_allocation_t *allocation);

@@ -60,12 +60,14 @@ static void check_exports(size_t count)
     }
 }
 
-static export_t *add_export(const zcoll_allocation_t *allocation)
+static export_t *add_export(const zcoll_allocation_t *allocation, cu_result_t *result)
 {
     /* The new allocation may lie where an old one did, whose mapping must then go first. */
     check_exports(export_count);
     export_t *export = calloc(1, sizeof *export);
-    if (!export || zcoll_cu.cuIpcGetMemHandle(&export->handle, allocation->base)) {
+    *result = export ? zcoll_cu.cuIpcGetMemHandle(&export->handle, allocation->base)
+                     : ZCOLL_CUDA_ERROR_OUT_OF_MEMORY;
+    if (*result) {
         free(export);
         return NULL;
     }
@@ -76,17 +78,18 @@ static export_t *add_export(const zcoll_allocation_t *allocation)
     return export;
 }
 
-bool zcoll_ipc_export(const zcoll_allocation_t *allocation, zcoll_export_t *exported)
+cu_result_t zcoll_ipc_export(const zcoll_allocation_t *allocation, zcoll_export_t *exported)
 {
     export_t *export;
+    cu_result_t result = 0;
     pthread_mutex_lock(&lock);
     check_exports(1);
     DL_SEARCH_SCALAR(exports, export, id, allocation->id);
-    if (export || (export = add_export(allocation)))
+    if (export || (export = add_export(allocation, &result)))
         *exported = (zcoll_export_t){zcoll_ipc_process(), epoch, allocation->id, allocation->size,
                                      export->handle};
     pthread_mutex_unlock(&lock);
-    return export != NULL;
+    return result;
 }
 
 /* ---- Its peers ---- */
@@ -116,12 +119,15 @@ static void unmap_older(uint64_t process, uint64_t than_epoch)
     }
 }
 
-static zcoll_mapping_t *add_mapping(const zcoll_gpu_t *gpu, const zcoll_export_t *exported)
+static zcoll_mapping_t *add_mapping(const zcoll_gpu_t *gpu, const zcoll_export_t *exported,
+                                    cu_result_t *result)
 {
     zcoll_mapping_t *mapping = malloc(sizeof *mapping);
     cu_address_t address;
-    if (!mapping || zcoll_cu.cuIpcOpenMemHandle_v2(&address, exported->handle,
-                                                   ZCOLL_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)) {
+    *result = mapping ? zcoll_cu.cuIpcOpenMemHandle_v2(&address, exported->handle,
+                                                       ZCOLL_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+                      : ZCOLL_CUDA_ERROR_OUT_OF_MEMORY;
+    if (*result) {
         free(mapping);
         return NULL;
     }
@@ -129,10 +135,11 @@ static zcoll_mapping_t *add_mapping(const zcoll_gpu_t *gpu, const zcoll_export_t
     return mappings = mapping;
 }
 
-const char *zcoll_ipc_map(zcoll_mapping_t **mapping, const zcoll_gpu_t *gpu,
+cu_result_t zcoll_ipc_map(zcoll_mapping_t **mapping, const zcoll_gpu_t *gpu,
                           const zcoll_export_t *exported)
 {
     zcoll_mapping_t *found;
+    cu_result_t result = 0;
     pthread_mutex_lock(&lock);
     LL_FOREACH(mappings, found) {
         if (found->gpu == gpu && found->exported.process == exported->process &&
@@ -142,11 +149,16 @@ const char *zcoll_ipc_map(zcoll_mapping_t **mapping, const zcoll_gpu_t *gpu,
         }
     }
     unmap_older(exported->process, exported->epoch);
-    if (found || (found = add_mapping(gpu, exported)))
+    if (found || (found = add_mapping(gpu, exported, &result)))
         found->users++;
     pthread_mutex_unlock(&lock);
     *mapping = found;
-    return found ? zcoll_cu_pointer(found->address) : NULL;
+    return result;
+}
+
+const char *zcoll_ipc_start(const zcoll_mapping_t *mapping)
+{
+    return zcoll_cu_pointer(mapping->address);
 }
 
 void zcoll_ipc_release(zcoll_mapping_t *mapping)

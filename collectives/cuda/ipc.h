@@ -17,9 +17,11 @@ typedef struct zcoll_mapping zcoll_mapping_t;
 uint64_t zcoll_ipc_process(void);
 
 /* During a visit. */
-bool zcoll_ipc_export(const zcoll_allocation_t *allocation, zcoll_export_t *exported);
-const char *zcoll_ipc_map(zcoll_mapping_t **mapping, const zcoll_gpu_t *gpu,
+cu_result_t zcoll_ipc_export(const zcoll_allocation_t *allocation, zcoll_export_t *exported);
+cu_result_t zcoll_ipc_map(zcoll_mapping_t **mapping, const zcoll_gpu_t *gpu,
                           const zcoll_export_t *exported);
+
+const char *zcoll_ipc_start(const zcoll_mapping_t *mapping);
 
 /* No work that reads it may be left. */
 void zcoll_ipc_release(zcoll_mapping_t *mapping);

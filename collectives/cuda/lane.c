@@ -12,6 +12,26 @@ bool zcoll_lane_check(zcoll_cuda_lane_t *lane, cu_result_t result)
     return !lane->base.fault;
 }
 
+bool zcoll_lane_unhindered(zcoll_cuda_lane_t *lane, zcoll_hindrance_t hindrance, cu_result_t result)
+{
+    static const char *const texts[ZCOLL_HINDRANCES] = {
+        [ZCOLL_NO_KERNELS] = "the driver cannot load zcoll's kernels",
+        [ZCOLL_NO_PEER_ACCESS] = "peer access to another GPU cannot be turned on",
+        [ZCOLL_NO_EXPORT] = "a peer cannot export its buffer through CUDA IPC",
+        [ZCOLL_NO_IMPORT] = "a peer's buffer cannot be opened through CUDA IPC"};
+    if (result && !lane->base.hindrance && !atomic_exchange(&lane->gpu->warned[hindrance], true)) {
+        lane->base.hindrance = texts[hindrance];
+        lane->base.hindrance_cause = zcoll_cu_error_name(result);
+    }
+    return !result;
+}
+
+bool zcoll_lane_has_kernels(zcoll_cuda_lane_t *lane)
+{
+    return zcoll_cuda_image &&
+           zcoll_lane_unhindered(lane, ZCOLL_NO_KERNELS, zcoll_gpu_load_kernels(lane->gpu));
+}
+
 static bool take(zcoll_cuda_lane_t *lane, zcoll_resource_kind_t kind)
 {
     return zcoll_lane_check(lane, zcoll_gpu_take(lane->gpu, kind, 0, &lane->resources));
@@ -83,6 +103,17 @@ static zcoll_status_t open_lane(zcoll_lane_t **opened, const void *pointer, void
     else
         close_lane(&lane->base, true);
     return status;
+}
+
+/* The call follows one stream, which says nothing of the work that another GPU has queued. */
+static zcoll_status_t admit(const zcoll_lane_t *base, const void *pointer)
+{
+    zcoll_allocation_t allocation;
+    if (zcoll_find_allocation(pointer, &allocation) &&
+        zcoll_gpu_holds(((const zcoll_cuda_lane_t *)base)->gpu, &allocation))
+        return ZCOLL_OK;
+    return zcoll_fail(ZCOLL_EINVAL,
+                      "the buffers of one call are on different GPUs or CUDA contexts");
 }
 
 /* ---- Marks ---- */
@@ -157,6 +188,7 @@ static void *pin(zcoll_lane_t *base, size_t size)
 
 const zcoll_memory_t zcoll_cuda_memory = {.owns = zcoll_cuda_owns,
                                           .open = open_lane,
+                                          .admit = admit,
                                           .close = close_lane,
                                           .mark = mark,
                                           .reached = reached,

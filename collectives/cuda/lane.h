@@ -27,6 +27,13 @@ typedef struct zcoll_cuda_lane {
 /* Keep the first error as the lane's fault. Returns whether there is none. */
 bool zcoll_lane_check(zcoll_cuda_lane_t *lane, cu_result_t result);
 
+/* Whether the result is success. If not, the first such lane of its GPU gets a warning. */
+bool zcoll_lane_unhindered(zcoll_cuda_lane_t *lane, zcoll_hindrance_t hindrance,
+                           cu_result_t result);
+
+/* During a visit. False in a build without nvcc, or if the driver cannot run what nvcc made. */
+bool zcoll_lane_has_kernels(zcoll_cuda_lane_t *lane);
+
 /* During a visit. False with the lane's fault set. */
 bool zcoll_lane_need_stream(zcoll_cuda_lane_t *lane);
 

@@ -2,11 +2,10 @@
 #include "collectives/cuda/ipc.h"
 #include "collectives/cuda/lane.h"
 
-typedef enum { SAME_CONTEXT, PEER_CONTEXTS, OTHER_PROCESSES } reach_t;
-
 typedef struct {
-    uint64_t reach, lane, address, offset;
+    uint64_t shareable, lane, address, offset;
     zcoll_export_t exported; /* at least its process */
+    uint64_t export_result;
 } terms_t;
 
 _Static_assert(sizeof(terms_t) <= sizeof(((zcoll_loan_t *)0)->words), "terms fit a loan");
@@ -41,18 +40,17 @@ bool zcoll_cuda_lend(zcoll_lane_t *base, const void *buffer, size_t size, zcoll_
     ZCOLL_VISIT(visit, lane->gpu);
     zcoll_allocation_t allocation;
     if (visit.result || !zcoll_find_allocation(buffer, &allocation) ||
-        !zcoll_gpu_holds(lane->gpu, &allocation) || !zcoll_gpu_has_kernels(lane->gpu))
+        !zcoll_gpu_holds(lane->gpu, &allocation) || !zcoll_lane_has_kernels(lane))
         return false;
     enrol(lane);
-    terms_t terms = {SAME_CONTEXT,
-                     lane->serial,
-                     zcoll_cu_address(buffer),
-                     zcoll_cu_address(buffer) - allocation.base,
-                     {.process = zcoll_ipc_process()}};
+    terms_t terms = {.lane = lane->serial,
+                     .address = zcoll_cu_address(buffer),
+                     .offset = zcoll_cu_address(buffer) - allocation.base,
+                     .exported.process = zcoll_ipc_process()};
     /* Neither peer access nor IPC covers pools, managed memory, or ranges mapped by hand. */
-    if (allocation.exportable && size <= allocation.size - terms.offset)
-        terms.reach =
-            zcoll_ipc_export(&allocation, &terms.exported) ? OTHER_PROCESSES : PEER_CONTEXTS;
+    terms.shareable = allocation.exportable && size <= allocation.size - terms.offset;
+    if (terms.shareable)
+        terms.export_result = zcoll_ipc_export(&allocation, &terms.exported);
     memcpy(loan->words, &terms, sizeof terms);
     return true;
 }
@@ -65,23 +63,28 @@ static const char *borrow_here(zcoll_cuda_lane_t *lane, const terms_t *terms, de
     pthread_mutex_lock(&lock);
     DL_SEARCH_SCALAR(lanes, owner, serial, terms->lane);
     const bool readable =
-        owner && (owner->gpu == lane->gpu ||
-                  (terms->reach >= PEER_CONTEXTS && zcoll_gpu_reaches(lane->gpu, owner->gpu)));
+        owner &&
+        (owner->gpu == lane->gpu ||
+         (terms->shareable && zcoll_lane_unhindered(lane, ZCOLL_NO_PEER_ACCESS,
+                                                    zcoll_gpu_reach(lane->gpu, owner->gpu))));
     debt->lane = readable ? terms->lane : 0;
     pthread_mutex_unlock(&lock);
     return readable ? zcoll_cu_pointer(terms->address) : NULL;
 }
 
-static const char *borrow_afar(const zcoll_cuda_lane_t *lane, void **lender, const terms_t *terms,
+static const char *borrow_afar(zcoll_cuda_lane_t *lane, void **lender, const terms_t *terms,
                                size_t size, debt_t *debt)
 {
     const zcoll_export_t *exported = &terms->exported;
-    if (terms->reach != OTHER_PROCESSES || terms->offset > exported->size ||
-        size > exported->size - terms->offset ||
+    if (!terms->shareable ||
+        !zcoll_lane_unhindered(lane, ZCOLL_NO_EXPORT, (cu_result_t)terms->export_result) ||
+        terms->offset > exported->size || size > exported->size - terms->offset ||
         (!*lender && !(*lender = zcoll_duplicate(&exported->process, sizeof exported->process))))
         return NULL;
-    const char *start = zcoll_ipc_map(&debt->mapping, lane->gpu, exported);
-    return start ? start + terms->offset : NULL;
+    const cu_result_t result = zcoll_ipc_map(&debt->mapping, lane->gpu, exported);
+    return zcoll_lane_unhindered(lane, ZCOLL_NO_IMPORT, result)
+               ? zcoll_ipc_start(debt->mapping) + terms->offset
+               : NULL;
 }
 
 const void *zcoll_cuda_borrow(zcoll_lane_t *base, void **lender, const zcoll_loan_t *loan,
@@ -90,7 +93,7 @@ const void *zcoll_cuda_borrow(zcoll_lane_t *base, void **lender, const zcoll_loa
     zcoll_cuda_lane_t *lane = (zcoll_cuda_lane_t *)base;
     ZCOLL_VISIT(visit, lane->gpu);
     debt_t *debt;
-    if (visit.result || !zcoll_gpu_has_kernels(lane->gpu) || !(debt = calloc(1, sizeof *debt)))
+    if (visit.result || !zcoll_lane_has_kernels(lane) || !(debt = calloc(1, sizeof *debt)))
         return NULL;
     enrol(lane);
     pthread_mutex_lock(&lock);

@@ -4,15 +4,26 @@
 #include "collectives/cuda/nccl_api.h"
 
 #include <dlfcn.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <signal.h>
 
 _Static_assert(sizeof(nccl_id_t) == ZCOLL_NCCL_ID_SIZE, "an id fits its ballot");
+
+static const double LAUNCH_PATIENCE = 1, ABORT_PATIENCE = 2;
 
 struct zcoll_nccl {
     nccl_comm_t comm;
     zcoll_gpu_t *gpu;
     int self, size;
     nccl_result_t error;
+    bool launching; /* a thread of NCCL's may yet put a call on its lane */
+    bool aborted;
+    sem_t must_abort, has_no_launch, is_unowned;
 };
+
+static atomic_int aborts;
+static _Atomic double last_abort_at;
 
 static struct {
     ZCOLL_NCCL_FUNCTIONS(ZCOLL_CU_POINTER)
@@ -95,13 +106,96 @@ bool zcoll_nccl_reaches(const zcoll_nccl_t *nccl, const zcoll_args_t *args, int 
     return !visit.result && (nccl ? nccl->gpu == gpu : zcoll_gpu_is_primary(gpu)) &&
            holds(gpu, args->send, alignment) &&
            (!has_output(args, self) || holds(gpu, args->recv, alignment)) &&
-           (args->signature.op != ZCOLL_AVG || zcoll_gpu_has_kernels(gpu));
+           (args->signature.op != ZCOLL_AVG ||
+            zcoll_lane_has_kernels((zcoll_cuda_lane_t *)args->lane));
 }
 
 uint64_t zcoll_nccl_gpu_of(const zcoll_lane_t *lane)
 {
     const cu_uuid_t *uuid = &((const zcoll_cuda_lane_t *)lane)->gpu->uuid;
     return zcoll_hash(uuid, sizeof *uuid, 0);
+}
+
+/* ---- Aborting ---- */
+
+static void await(sem_t *event)
+{
+    while (sem_wait(event) != 0)
+        continue;
+}
+
+static bool launches_in_time(zcoll_nccl_t *nccl)
+{
+    const double deadline = zcoll_now() + LAUNCH_PATIENCE;
+    const char *trouble;
+    while (!zcoll_nccl_ready(nccl, &trouble) && !trouble) {
+        if (zcoll_now() > deadline)
+            return false;
+        poll(NULL, 0, 1);
+    }
+    return true;
+}
+
+/* ncclCommAbort() ends kernels at once, but returns only when the host's other ranks have aborted
+ * too. Hence this thread. Once it is called, only its return shows that no launch is to come. */
+static void *abort_when_told(void *argument)
+{
+    zcoll_nccl_t *nccl = argument;
+    await(&nccl->must_abort);
+    if (!nccl->launching || launches_in_time(nccl))
+        sem_post(&nccl->has_no_launch);
+    if (nccl->comm) {
+        ZCOLL_VISIT(visit, nccl->gpu);
+        library.ncclCommAbort(nccl->comm);
+    }
+    sem_post(&nccl->has_no_launch);
+    await(&nccl->is_unowned);
+    free(nccl);
+    aborts--;
+    return NULL;
+}
+
+/* With the communicator, since an abort has no way to fail. */
+static bool start_aborter(zcoll_nccl_t *nccl)
+{
+    sem_init(&nccl->must_abort, 0, 0);
+    sem_init(&nccl->has_no_launch, 0, 0);
+    sem_init(&nccl->is_unowned, 0, 0);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    const bool started = pthread_create(&thread, NULL, abort_when_told, nccl) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+void zcoll_nccl_abort(zcoll_nccl_t *nccl)
+{
+    if (!nccl || nccl->aborted)
+        return;
+    nccl->aborted = true;
+    last_abort_at = zcoll_now();
+    aborts++;
+    sem_post(&nccl->must_abort);
+}
+
+void zcoll_nccl_free(zcoll_nccl_t **nccl)
+{
+    if (!*nccl)
+        return;
+    zcoll_nccl_abort(*nccl);
+    await(&(*nccl)->has_no_launch);
+    sem_post(&(*nccl)->is_unowned);
+    *nccl = NULL;
+}
+
+void zcoll_nccl_await_aborts(void)
+{
+    while (aborts && zcoll_now() < last_abort_at + ABORT_PATIENCE)
+        poll(NULL, 0, 1);
 }
 
 /* ---- Setting up ---- */
@@ -120,6 +214,8 @@ static void load(void)
     int version;
     if (!whole || library.ncclGetVersion(&version) || version < ZCOLL_NCCL_OLDEST)
         library.trouble = "its version is older than 2.18";
+    else
+        (void)atexit(zcoll_nccl_await_aborts);
 }
 
 const char *zcoll_nccl_load(void)
@@ -145,7 +241,13 @@ const char *zcoll_nccl_connect(zcoll_nccl_t **nccl, const zcoll_lane_t *lane,
 {
     if (!(*nccl = malloc(sizeof **nccl)))
         return "out of memory";
-    **nccl = (zcoll_nccl_t){NULL, ((const zcoll_cuda_lane_t *)lane)->gpu, self, size, 0};
+    **nccl =
+        (zcoll_nccl_t){.gpu = ((const zcoll_cuda_lane_t *)lane)->gpu, .self = self, .size = size};
+    if (!start_aborter(*nccl)) {
+        free(*nccl);
+        *nccl = NULL;
+        return "no thread can be started for it";
+    }
     const int unset = ZCOLL_NCCL_CONFIG_UNDEF_INT;
     nccl_config_t config = {.size = sizeof config,
                             .magic = ZCOLL_NCCL_MAGIC,
@@ -166,16 +268,6 @@ bool zcoll_nccl_ready(zcoll_nccl_t *nccl, const char **trouble)
     const nccl_result_t result = state ? 0 : library.ncclCommGetAsyncError(nccl->comm, &state);
     *trouble = trouble_of(result ? result : state);
     return !result && !state;
-}
-
-void zcoll_nccl_abort(zcoll_nccl_t **nccl)
-{
-    if (*nccl && (*nccl)->comm) {
-        ZCOLL_VISIT(visit, (*nccl)->gpu);
-        library.ncclCommAbort((*nccl)->comm);
-    }
-    free(*nccl);
-    *nccl = NULL;
 }
 
 /* ---- Calls ---- */
@@ -207,12 +299,14 @@ void zcoll_nccl_start(zcoll_nccl_t *nccl, const zcoll_args_t *args)
     ZCOLL_VISIT(visit, lane->gpu);
     if (!zcoll_lane_check(lane, visit.result) || !zcoll_lane_need_stream(lane))
         return;
+    nccl->launching = true;
     const nccl_result_t result = start(nccl->comm, args, lane->stream);
     nccl->error = result == ZCOLL_ncclInProgress ? 0 : result;
 }
 
-void zcoll_nccl_complete(const zcoll_nccl_t *nccl, const zcoll_args_t *args)
+void zcoll_nccl_complete(zcoll_nccl_t *nccl, const zcoll_args_t *args)
 {
+    nccl->launching = false;
     if (args->signature.op == ZCOLL_AVG && has_output(args, nccl->self))
         zcoll_cuda_memory.fold(args->lane, &(zcoll_fold_t){.inputs = {args->recv},
                                                            .input_count = 1,

@@ -1,4 +1,4 @@
-/* One rank's NCCL communicator. Nothing here waits for another rank. */
+/* One rank's NCCL communicator. Only zcoll_nccl_free() can wait for another rank. */
 #pragma once
 
 #include "collectives/arguments.h"
@@ -27,7 +27,14 @@ bool zcoll_nccl_ready(zcoll_nccl_t *nccl, const char **trouble);
 
 /* Start a call; and once ready again, queue what is left to do on its lane. */
 void zcoll_nccl_start(zcoll_nccl_t *nccl, const zcoll_args_t *args);
-void zcoll_nccl_complete(const zcoll_nccl_t *nccl, const zcoll_args_t *args);
+void zcoll_nccl_complete(zcoll_nccl_t *nccl, const zcoll_args_t *args);
 
-/* Also ends kernels that wait for other ranks. Accepts an empty handle. */
-void zcoll_nccl_abort(zcoll_nccl_t **nccl);
+/* Begin to abort, in the background, which ends kernels that wait for other ranks. After it the
+ * handle may only be freed. Accepts NULL, and may be repeated. */
+void zcoll_nccl_abort(zcoll_nccl_t *nccl);
+
+/* Abort, and wait until NCCL can put nothing more on a lane. Accepts an empty handle. */
+void zcoll_nccl_free(zcoll_nccl_t **nccl);
+
+/* Give this process's aborts a short time to end, before CUDA may be shut down under them. */
+void zcoll_nccl_await_aborts(void);

@@ -40,5 +40,8 @@ void zcoll_staging_free(zcoll_staging_t *staging);
 bool zcoll_offload(zcoll_engine_t *engine, zcoll_call_t *call);
 void zcoll_offload_end(zcoll_group_t *group);
 
+/* Before the calls of failed sets are finished, and also where they have none. */
+void zcoll_offload_abort_failed(zcoll_engine_t *engine);
+
 /* Scripts know nothing of the hint, so a call in a set with one goes without. */
 void zcoll_offload_check_hint(const zcoll_engine_t *engine, zcoll_call_t *call);

@@ -231,14 +231,18 @@ void zcoll_engine_settle(zcoll_engine_t *engine)
 {
     while (engine->must_reap) {
         engine->must_reap = false;
+        zcoll_offload_abort_failed(engine);
         zcoll_call_t *call, *later_call;
         DL_FOREACH_SAFE(engine->pending, call, later_call) {
             if (call->group->failure)
                 zcoll_call_finish(engine, call, call->group->failure);
         }
-        for (zcoll_group_t *group = engine->groups; group; group = group->hh.next)
-            if (group->failure)
+        for (zcoll_group_t *group = engine->groups; group; group = group->hh.next) {
+            if (group->failure) {
                 drop_parcels(group);
+                zcoll_offload_end(group);
+            }
+        }
     }
     if (engine->with_notes)
         zcoll_send_notes(engine);

@@ -48,11 +48,22 @@ bool zcoll_memory_begin(zcoll_engine_t *engine, zcoll_call_t *call)
     return zcoll_lending_settle(engine, call);
 }
 
+static void warn_of_hindrance(const zcoll_engine_t *engine, const zcoll_lane_t *lane)
+{
+    char line[ZCOLL_MAX_TEXT] = "";
+    zcoll_append(line, sizeof line,
+                 "GPU buffers go through host memory, which is slower, since %s: %s",
+                 lane->hindrance, lane->hindrance_cause);
+    engine->host.warn(engine->host.context, line);
+}
+
 void zcoll_memory_end(zcoll_engine_t *engine, zcoll_call_t *call, bool failed)
 {
     zcoll_lane_t *lane = call->args.lane;
     if (call->talks == ZCOLL_OFFLOADING)
         zcoll_offload_end(call->group); /* or NCCL's kernel would hold the lane for ever */
+    if (lane && lane->hindrance)
+        warn_of_hindrance(engine, lane);
     if (lane)
         lane->memory->close(lane, failed);
     else if (call->lending)

@@ -80,7 +80,7 @@ static bool count_ballots(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_offl
 
 static void refuse(zcoll_engine_t *engine, zcoll_offload_t *self, const char *why)
 {
-    zcoll_nccl_abort(&self->nccl);
+    zcoll_nccl_free(&self->nccl);
     self->stage = REFUSED;
     char line[ZCOLL_MAX_TEXT] = "";
     if (why) {
@@ -252,11 +252,27 @@ void zcoll_offload_check_hint(const zcoll_engine_t *engine, zcoll_call_t *call)
     }
 }
 
+void zcoll_offload_abort_failed(zcoll_engine_t *engine)
+{
+    bool any = false;
+    for (const zcoll_group_t *group = engine->groups; group; group = group->hh.next) {
+        if (group->failure && group->offload) {
+            zcoll_nccl_abort(group->offload->nccl);
+            any = true;
+        }
+    }
+    /* Ending a call may wait for the other ranks' aborts, so they must hear first. */
+    if (any) {
+        zcoll_send_notes(engine);
+        zcoll_flush_links(engine);
+    }
+}
+
 void zcoll_offload_end(zcoll_group_t *group)
 {
     if (!group->offload)
         return;
-    zcoll_nccl_abort(&group->offload->nccl);
+    zcoll_nccl_free(&group->offload->nccl);
     free(group->offload->ballot);
     free(group->offload);
     group->offload = NULL;

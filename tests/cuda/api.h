@@ -56,6 +56,7 @@ typedef struct {
 /* The same for NCCL's stand-in, as nccl_stand_in_controls. */
 typedef struct {
     _Atomic int is_old, fails_to_connect, never_connects;
-    _Atomic int stalls, fails; /* in a call */
+    _Atomic int stalls, fails, launches_late; /* in a call */
+    _Atomic int aborts;                       /* that have begun */
     _Atomic int calls, communicators;
 } nccl_controls_t;

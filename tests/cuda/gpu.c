@@ -104,6 +104,11 @@ void need_stand_in(void)
     skip_unless(!is_real, "the stand-in");
 }
 
+void need_two_gpus(void)
+{
+    skip_unless(gpus >= 2, "two GPUs");
+}
+
 void need_nccl(void)
 {
     skip_unless(gpus >= 2 && (!is_real || dlopen("libnccl.so.2", RTLD_LAZY)),

@@ -24,6 +24,7 @@ int gpu_count(void);
 
 /* In a test, which is skipped with a reason unless it holds. */
 void need_stand_in(void);
+void need_two_gpus(void);
 void need_nccl(void);
 void need_kernels(void);
 

@@ -1,5 +1,6 @@
 /* NCCL for ranks on one host, on the driver's stand-in. Like the real one it connects in the
  * background, and its work holds a stream until every rank has joined in, or until it is aborted.
+ * An abort then waits for every other live rank to abort.
  * A communicator is a memfd of rank 0, with a slot for each rank's input. */
 #include "collectives/cuda/nccl_api.h"
 #include "tests/cuda/stand_in/state.h"
@@ -7,6 +8,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -36,6 +38,7 @@ typedef struct {
 struct ncclComm {
     shared_t *shared;
     cu_context_t context;
+    int file; /* locked, shared, until this rank aborts or dies */
     int rank, size, meetings;
     call_t call;
     bool must_launch;
@@ -80,10 +83,10 @@ nccl_result_t ncclCommInitRankConfig(nccl_comm_t *comm, int size, nccl_id_t id, 
         return INVALID_USAGE;
     const int file = open(id.internal, O_RDWR | O_CLOEXEC);
     shared_t *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    close(file);
-    if (shared == MAP_FAILED || !(*comm = malloc(sizeof **comm)))
+    if (shared == MAP_FAILED || flock(file, LOCK_SH) || !(*comm = malloc(sizeof **comm)))
         return SYSTEM_ERROR;
-    **comm = (struct ncclComm){.shared = shared, .context = context, .rank = rank, .size = size};
+    **comm = (struct ncclComm){
+        .shared = shared, .context = context, .file = file, .rank = rank, .size = size};
     nccl_stand_in_controls.communicators++;
     if (nccl_stand_in_controls.fails_to_connect)
         (*comm)->error = SYSTEM_ERROR;
@@ -92,9 +95,17 @@ nccl_result_t ncclCommInitRankConfig(nccl_comm_t *comm, int size, nccl_id_t id, 
     return ZCOLL_ncclInProgress;
 }
 
+static void launch(nccl_comm_t comm);
+
 nccl_result_t ncclCommAbort(nccl_comm_t comm)
 {
     comm->aborted = true;
+    nccl_stand_in_controls.aborts++;
+    flock(comm->file, LOCK_UN);
+    flock(comm->file, LOCK_EX);
+    flock(comm->file, LOCK_UN);
+    close(comm->file);
+    launch(comm); /* as late as it could ever be */
     while (comm->running)
         nap();
     munmap(comm->shared, sizeof(shared_t));
@@ -180,17 +191,23 @@ static void work(void *argument)
 
 /* ---- Calls. One reaches its stream only when the communicator is next asked. ---- */
 
+static void launch(nccl_comm_t comm)
+{
+    if (!comm->must_launch)
+        return;
+    comm->must_launch = false;
+    comm->running = true;
+    if (cuLaunchHostFunc(comm->call.stream, work, comm))
+        abort();
+}
+
 nccl_result_t ncclCommGetAsyncError(nccl_comm_t comm, nccl_result_t *state)
 {
     *state = comm->error                                              ? comm->error
              : comm->must_launch || comm->shared->joined < comm->size ? ZCOLL_ncclInProgress
                                                                       : 0;
-    if (comm->must_launch) {
-        comm->running = true;
-        if (cuLaunchHostFunc(comm->call.stream, work, comm))
-            abort();
-    }
-    comm->must_launch = false;
+    if (!nccl_stand_in_controls.launches_late)
+        launch(comm);
     return 0;
 }
 

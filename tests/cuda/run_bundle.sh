@@ -14,7 +14,7 @@ Runs zcoll's GPU tests and benchmarks, and ends with a summary. The parts, by de
   gloo        against Gloo, if python3 (or $PYTHON) is 3.11 or later and has torch with CUDA
 
 --stand-in checks the bundle itself, on host memory, where there is no GPU.
-The exit status is 0 if all that ran passed, 77 if there is no GPU, and otherwise 1.
+The exit status is 0 if all that ran passed and met its target, 77 if there is no GPU, and otherwise 1.
 END
 }
 
@@ -36,11 +36,11 @@ bundled() {
     LD_LIBRARY_PATH=$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} "$@"
 }
 
-# attempt TITLE COMMAND...
+# [verdict=WORD] attempt TITLE COMMAND...
 attempt() {
     printf '\n== %s\n' "$1"
     if "${@:2}"; then
-        summary+=("passed   $1")
+        summary+=("$(printf '%-8s %s' "${verdict:-passed}" "$1")")
     else
         summary+=("FAILED   $1")
         status=1
@@ -68,20 +68,26 @@ run_sanitizer() {
 }
 
 run_bench() {
-    attempt "threads on one GPU" bundled bin/bench_cuda_threads "${mode[@]}"
-    attempt "processes" bundled bin/zcoll bench -n 2 --device cuda --sizes "$sizes"
-    attempt "processes, staged" bundled bin/zcoll bench -n 2 --device cuda --sizes "$sizes" --link tcp
+    if ((${#mode[@]})); then
+        attempt "threads on one GPU, at 60% of a copy's rate" bundled bin/bench_cuda_threads --gpu 60
+    else
+        verdict=ran attempt "threads on one GPU" bundled bin/bench_cuda_threads
+    fi
+    verdict=ran attempt "processes" bundled bin/zcoll bench -n 2 --device cuda --sizes "$sizes"
+    verdict=ran attempt "processes, staged" bundled bin/zcoll bench -n 2 --device cuda \
+        --sizes "$sizes" --link tcp
 }
 
 run_gloo() {
-    local python=${PYTHON:-python3} arguments=() first=${CUDA_VISIBLE_DEVICES:-0}
-    local check='import sys, torch; sys.exit(sys.version_info < (3, 11) or not (sys.argv[1:] or torch.cuda.is_available()))'
-    ((${#mode[@]})) || arguments=(--device cpu --mib 1)
+    local python=${PYTHON:-python3} arguments=(--target 10) first=${CUDA_VISIBLE_DEVICES:-0}
+    local title="10 times Gloo, on one GPU" verdict=passed
+    local check='import sys, torch; sys.exit(sys.version_info < (3, 11) or not ("cpu" in sys.argv or torch.cuda.is_available()))'
+    ((${#mode[@]})) || arguments=(--device cpu --mib 1) title="against Gloo" verdict=ran
     if ! "$python" -c "$check" "${arguments[@]}" 2>/dev/null; then
         summary+=("skipped  Gloo, since $python is too old or has no torch with CUDA")
         return
     fi
-    attempt "against Gloo, on one GPU" env CUDA_VISIBLE_DEVICES="${first%%,*}" \
+    attempt "$title" env CUDA_VISIBLE_DEVICES="${first%%,*}" \
         PYTHONPATH="$PWD/python${PYTHONPATH:+:$PYTHONPATH}" "$python" compare_cuda.py "${arguments[@]}"
 }
 

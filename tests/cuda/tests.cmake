@@ -13,6 +13,8 @@ endfunction()
 
 file(GLOB stand_in_sources CONFIGURE_DEPENDS tests/cuda/stand_in/*.c)
 add_stand_in(cuda_stand_in cuda 1 ${stand_in_sources})
+# TSan cannot see glibc order the freeing of a detached thread's dynamic thread-local storage.
+target_compile_options(cuda_stand_in PRIVATE -ftls-model=initial-exec)
 add_stand_in(nccl_stand_in nccl 2 tests/cuda/nccl_stand_in.c)
 target_link_libraries(nccl_stand_in PRIVATE cuda_stand_in)
 
@@ -33,6 +35,13 @@ foreach(source ${cuda_sources})
     set_tests_properties(${name}_on_gpu PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
   endif()
 endforeach()
+
+if(NOT ZCOLL_SANITIZE)
+  add_test(NAME bench_cuda_threads_misses_its_target
+           COMMAND sh -c "\"$0\" 1e9; echo status $?" $<TARGET_FILE:bench_cuda_threads>)
+  set_tests_properties(bench_cuda_threads_misses_its_target PROPERTIES TIMEOUT 120
+                       PASS_REGULAR_EXPRESSION "MISSED\nstatus 1")
+endif()
 
 if(zcoll_has_kernels)
   file(REAL_PATH ${ZCOLL_NVCC} toolkit)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.multiprocessing.spawn import spawn
+from torch.multiprocessing.spawn import ProcessExitedException, spawn
 
 import zcoll.torch  # noqa: F401
 
@@ -59,7 +59,7 @@ def run_rank(rank: int, options: argparse.Namespace, store: str) -> None:
         print(f"{options.ranks} processes on {name}, torch {torch.__version__}")
         print(f"float32 sum in place, medians of {options.rounds} calls")
         print("     MiB  zcoll (us)   Gloo (us)  Gloo / zcoll", flush=True)
-    for mebibytes in options.mib:
+    for mebibytes in sorted(options.mib):
         values = (torch.arange(mebibytes << 18, device=device) % 4093).float()
         buffer = torch.empty_like(values)
         rounds = [
@@ -73,6 +73,12 @@ def run_rank(rank: int, options: argparse.Namespace, store: str) -> None:
             row = f"{mebibytes:8} {ours:11.0f} {theirs:11.0f} {theirs / ours:12.1f}x"
             print(row, flush=True)
     dist.destroy_process_group()
+    if rank == 0 and options.target:
+        met = theirs / ours >= options.target
+        verdict = "met" if met else "MISSED"
+        print(f"The target of {options.target}x at {mebibytes} MiB is {verdict}")
+        if not met:
+            raise SystemExit(1)
 
 
 def positive(text: str) -> int:
@@ -87,12 +93,20 @@ def main() -> None:
     parser.add_argument("--mib", type=positive, nargs="+", default=[1, 16, 256])
     parser.add_argument("--rounds", type=positive, default=9)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument(
+        "--target",
+        type=positive,
+        help="fail unless zcoll is this many times as fast at the largest size",
+    )
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no GPU; --device cpu runs the same steps without one")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
-        spawn(run_rank, (options, f"{folder}/store"), options.ranks)  # type: ignore[no-untyped-call,unused-ignore]
+        try:
+            spawn(run_rank, (options, f"{folder}/store"), options.ranks)  # type: ignore[no-untyped-call,unused-ignore]
+        except ProcessExitedException as error:
+            raise SystemExit(str(error)) from None
 
 
 if __name__ == "__main__":
