@@ -34,7 +34,7 @@ static void soak(rank_t *self)
             resident = status_kib("VmRSS:");
             descriptors = count_entries("/proc/self/fd");
         }
-        commit_step(self, (uint64_t)(round + WARM_UP), 1000);
+        commit_step(self, (uint64_t)zcoll_generation(self->device), 1000);
         regroup_to(self, self->rank, 2);
         for (int call = 0; call < calls; call++)
             expect_set_works(self->world);

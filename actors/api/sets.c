@@ -116,12 +116,17 @@ static zcoll_status_t activate(zcoll_set_t *set, int id, uint32_t channel)
     return ZCOLL_OK;
 }
 
-static void deactivate(zcoll_set_t *set)
+static void close_group(zcoll_set_t *set)
 {
     if (set->group)
         zcoll_engine_close_group(set->device->driver.engine, set->group);
     set->group = NULL;
     set->id = -1;
+}
+
+static void deactivate(zcoll_set_t *set)
+{
+    close_group(set);
     HASH_DELETE(hh, set->device->registered, set);
 }
 
@@ -146,10 +151,11 @@ bool zcoll_sets_renew(zcoll_device_t *device, int generation, int rank, int size
         zcoll_engine_destroy(engine);
         return false;
     }
-    while (device->registered) {
-        device->registered->outlived = true;
-        deactivate(device->registered);
+    for (zcoll_set_t *set = device->registered; set; set = set->hh.next) {
+        set->outlived = true;
+        close_group(set);
     }
+    HASH_CLEAR(hh, device->registered);
     zcoll_engine_destroy(device->driver.engine);
     device->driver.engine = engine;
     device->driver.generation = generation;

@@ -190,7 +190,7 @@ static zcoll_status_t spread(sharing_t *sharing, const zcoll_stored_t *own, cons
     zcoll_buffer_t *sizes = count <= MAX_BUFFERS ? calloc(count + 1, sizeof *sizes) : NULL;
     if (!sizes)
         return give_up(sharing);
-    for (size_t i = 0; is_root && i < count; i++)
+    for (size_t i = 0; is_root && own && i < count; i++)
         sizes[i].size = own->buffers[i].size;
     const zcoll_status_t status = zcoll_broadcast(sharing->world, sizes, count * sizeof *sizes,
                                                   ZCOLL_U8, root, time_left(sharing));

@@ -10,7 +10,7 @@ typedef struct zcoll_account {
 static void keep(zcoll_memo_t *memo, zcoll_kept_t **list, uint64_t ticket, const void *bytes,
                  size_t size)
 {
-    zcoll_kept_t *kept = list && bytes ? malloc(sizeof *kept + size) : NULL;
+    zcoll_kept_t *kept = bytes ? malloc(sizeof *kept + size) : NULL;
     memo->incomplete |= !kept;
     if (!kept)
         return;
@@ -58,7 +58,7 @@ static account_t *find_account(const zcoll_memo_t *memo, uint32_t channel)
     return account;
 }
 
-static zcoll_kept_t **records_of(zcoll_memo_t *memo, uint32_t channel)
+static account_t *account_of(zcoll_memo_t *memo, uint32_t channel)
 {
     account_t *account = find_account(memo, channel);
     if (!account && cover(memo, channel) && (account = calloc(1, sizeof *account))) {
@@ -66,9 +66,17 @@ static zcoll_kept_t **records_of(zcoll_memo_t *memo, uint32_t channel)
         HASH_ADD(hh, memo->accounts, channel, sizeof channel, account);
     }
     if (account && ZCOLL_HASHED(account))
-        return &account->records;
+        return account;
     free(account);
     return NULL;
+}
+
+static void keep_for(zcoll_memo_t *memo, uint32_t channel, const void *bytes, size_t size)
+{
+    account_t *account = account_of(memo, channel);
+    memo->incomplete |= !account;
+    if (account)
+        keep(memo, &account->records, 0, bytes, size);
 }
 
 static void close_account(zcoll_memo_t *memo, uint32_t channel)
@@ -99,8 +107,7 @@ static void note_added(zcoll_memo_t *memo, const zcoll_kept_t *question, zcoll_r
     zcoll_record_add_text(&holds, "name", zcoll_read_text(&asked, "name", ZCOLL_MAX_NAME));
     zcoll_record_add_number(&holds, "id", zcoll_read_number(answer, "id", INT32_MAX));
     zcoll_record_add_number(&holds, "channel", read_channel(answer));
-    zcoll_kept_t **records = records_of(memo, read_channel(answer));
-    keep(memo, records, 0, holds.failed ? NULL : holds.bytes, holds.size);
+    keep_for(memo, read_channel(answer), holds.failed ? NULL : holds.bytes, holds.size);
     memo->has_added = true;
     zcoll_record_free(&holds);
     zcoll_reader_close(&asked);
@@ -165,7 +172,7 @@ void zcoll_memo_tell(zcoll_membership_t *self, zcoll_reader_t *record, const voi
         ask(self, record, bytes, size);
     } else if (!self->regrouping) {
         if (zcoll_reader_is(record, "enter") || zcoll_reader_is(record, "fail"))
-            keep(memo, records_of(memo, read_channel(record)), 0, bytes, size);
+            keep_for(memo, read_channel(record), bytes, size);
         zcoll_membership_send(self, bytes, size);
     }
 }

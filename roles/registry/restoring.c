@@ -29,7 +29,8 @@ void zcoll_readmit(zcoll_attendee_t *attendee)
 static bool is_doubted(const zcoll_run_t *run, const zcoll_roster_t *roster)
 {
     const zcoll_doubt_t *doubt = run->doubts;
-    while (doubt && memcmp(doubt->roster->formation, roster->formation, sizeof roster->formation))
+    while (doubt &&
+           memcmp(doubt->roster->formation, roster->formation, sizeof roster->formation) != 0)
         doubt = doubt->next;
     return doubt;
 }

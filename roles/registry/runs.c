@@ -30,14 +30,15 @@ void zcoll_job_forget_if_empty(zcoll_registry_t *registry, zcoll_job_t *job)
 
 void zcoll_jobs_free(zcoll_registry_t *registry)
 {
-    zcoll_job_t *job, *later_job;
-    HASH_ITER(hh, registry->jobs, job, later_job) {
-        zcoll_run_t *run, *later_run;
-        DL_FOREACH_SAFE(job->runs, run, later_run)
+    zcoll_job_t *job = registry->jobs;
+    HASH_CLEAR(hh, registry->jobs);
+    for (zcoll_job_t *next; job; job = next) {
+        next = job->hh.next;
+        zcoll_run_t *run, *later;
+        DL_FOREACH_SAFE(job->runs, run, later)
             zcoll_run_free(run);
-        job->runs = NULL;
         zcoll_exit_reports_free(job);
-        zcoll_job_forget_if_empty(registry, job);
+        free(job);
     }
 }
 

@@ -27,10 +27,15 @@ static letter_t *take(letter_t **letters)
 /* What is on its way when a connection breaks may arrive in part. */
 static void cut_short(society_t *self, letter_t **letters, bool wholly)
 {
-    while (*letters && (wholly || !one_in(self, 3))) {
-        letter_t *last = (*letters)->prev;
-        DL_DELETE(*letters, last);
-        free(last);
+    letter_t *sent = *letters, *letter, *later;
+    bool is_cut = wholly;
+    *letters = NULL;
+    DL_FOREACH_SAFE(sent, letter, later) {
+        is_cut = is_cut || one_in(self, 2);
+        if (is_cut)
+            free(letter);
+        else
+            DL_APPEND(*letters, letter);
     }
 }
 
@@ -226,9 +231,11 @@ static bool step_person(society_t *self, person_t *person)
         return false;
     if (person->must_regroup && !person->regrouping) {
         regroup(person);
-    } else if (person->cut_off || (!connection && !self->registry)) {
+        return true;
+    }
+    if (person->cut_off || (!connection && !self->registry))
         return false;
-    } else if (!connection) {
+    if (!connection) {
         connect_person(self, person);
     } else if (connection->down) {
         hear(self, person, take(&connection->down));

@@ -114,7 +114,7 @@ bool society_has_settled(const society_t *self)
         if (!person->roster || person->must_regroup || person->regrouping ||
             person->roster->size != __builtin_popcount(living(self)) ||
             (roster &&
-             memcmp(roster->formation, person->roster->formation, sizeof roster->formation)))
+             memcmp(roster->formation, person->roster->formation, sizeof roster->formation) != 0))
             return false;
         roster = person->roster;
     }
