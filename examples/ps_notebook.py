@@ -18,6 +18,7 @@ from zmq.utils import z85
 
 Record = dict[str, Any]
 PEER_MISSING, OLD_EPOCH = 3, 9
+MAX_RECORD = (16 << 20) - 33
 
 
 class RefusedError(Exception):
@@ -56,6 +57,8 @@ class Client:
     def call(self, kind_of_record: str, /, **fields: Any) -> Record:
         """Send a record to ps 0, again and again while the connection breaks."""
         record = {"type": kind_of_record, "epoch": self.epoch, **fields}
+        if len(msgpack.packb(record)) > MAX_RECORD:
+            raise ValueError("a record must be below 16 MiB; use first_row and row_count")
         deadline = time.monotonic() + self.timeout
         while time.monotonic() < deadline:
             self.address = self.address or self._locate(deadline)

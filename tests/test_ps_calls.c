@@ -294,12 +294,35 @@ static void weigh_the_ps(zcoll_ps_t *ps)
     expect(seconds_used_by(cast_ps(0)) - before < 0.03);
 }
 
+/* Rows all over a large table, twice; then with a range that overlaps them. */
+static void weigh_sparse_rounds(zcoll_ps_t *ps)
+{
+    enum { MIB = 64, COLUMNS = 64, ROWS = MIB << 12, LISTED = ROWS / 16 };
+    const zcoll_ps_tensor_t tensor = {"w",       ZCOLL_F32, 2, {ROWS, COLUMNS}, zcoll_sgd(1, 0),
+                                      ZCOLL_SYNC};
+    static int64_t rows[LISTED];
+    static float data[LISTED * COLUMNS];
+    for (int i = 0; i < LISTED * COLUMNS; i++) {
+        rows[i / COLUMNS] = i / COLUMNS * 16;
+        data[i] = -2;
+    }
+    zcoll_ps_item_t item = {"w",  data, LISTED * COLUMNS,   ZCOLL_F32,
+                            true, rows, .row_count = LISTED};
+    expect_ok(zcoll_ps_create(ps, &tensor, NULL, NULL));
+    expect_ok(zcoll_ps_push(ps, &item, 1, NULL));
+    const zcoll_ps_item_t first = {"w", data, COLUMNS, ZCOLL_F32, true, .row_count = 1};
+    expect_ok(zcoll_ps_push_pull(ps, zcoll_ps_rank(ps) ? &first : &item, 1, &item, 1, NULL));
+    expect(even_value(data, COLUMNS) == 4 && even_value(data + COLUMNS, item.count - COLUMNS) == 3);
+    expect(status_kib_of(cast_ps(0), "VmHWM:") / 1024 < MIB + 40);
+}
+
 static void a_ps_holds_little_more_than_its_shard_and_idles_for_free(void **state)
 {
     (void)state;
     skip_if_sanitized();
     for (zcoll_link_kind_t link = ZCOLL_LINK_SHM; link <= ZCOLL_LINK_ZMQ; link++)
         cast_run((cast_t){.ps_count = 1, .trainers = 1, .link = link}, weigh_the_ps);
+    cast_run((cast_t){.ps_count = 1, .trainers = 2}, weigh_sparse_rounds);
 }
 
 int main(void)

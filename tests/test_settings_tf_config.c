@@ -60,6 +60,13 @@ static void an_evaluator_stands_alone_and_a_ps_has_no_rank(void **state)
     zcoll_device_t *device;
     assert_int_equal(zcoll_device_new(&device, config), ZCOLL_EINVAL);
     assert_contains(zcoll_last_error(), "a ps task has no rank");
+
+    config = config_from(VARIABLES(tf_config("{'cluster':{'worker':['a:1'],'ps':['grpc://h:2']},"
+                                             "'task':{'type':'worker','index':0}}")));
+    assert_string_equal(config->coordinator, "h:2");
+    config = config_from(VARIABLES(tf_config("{'cluster':{'worker':['a:1'],'ps':['h:port']},"
+                                             "'task':{'type':'worker','index':0}}")));
+    assert_null(config->broker);
 }
 
 static void an_empty_cluster_or_a_single_task_is_a_world_of_one(void **state)

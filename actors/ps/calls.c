@@ -64,7 +64,10 @@ static zcoll_status_t resume(zcoll_ps_t *self, zcoll_patience_t *patience, void 
     if (own->lineage != first->lineage) {
         self->exchange.lineage = own->lineage = first->lineage;
         self->exchange.overtaken = false;
-        self->stale.status = ZCOLL_OK;
+        self->stale.status = self->unheeded_failure.status = ZCOLL_OK;
+        zcoll_ps_request_t *request;
+        DL_FOREACH(self->requests, request)
+            request->unheeded = false;
         zcoll_client_forget_tensors(self);
     }
     own->epoch = first->epoch;
@@ -77,6 +80,44 @@ zcoll_status_t zcoll_ps_resume(zcoll_ps_t *ps, zcoll_epoch_t *epoch,
                                const zcoll_ps_options_t *options)
 {
     return zcoll_client_call(ps, "resume", options, resume, epoch);
+}
+
+static bool has_no_unheeded_push(const zcoll_ps_t *self)
+{
+    const zcoll_errand_t *errand = self->exchange.queue;
+    while (errand && !((const zcoll_ps_request_t *)errand)->unheeded)
+        errand = errand->next;
+    return !errand;
+}
+
+static void note_if_unheeded(zcoll_ps_request_t *request)
+{
+    if (request->unheeded && request->ps->unheeded_failure.status == ZCOLL_OK)
+        request->ps->unheeded_failure = request->errand.cause;
+    request->unheeded = false;
+}
+
+static zcoll_status_t flush(zcoll_ps_t *self, zcoll_patience_t *patience, void *unused)
+{
+    (void)unused;
+    self->sleepers++;
+    const zcoll_status_t waited =
+        has_no_unheeded_push(self) ? ZCOLL_OK : wait_until(self, patience, has_no_unheeded_push);
+    self->sleepers--;
+    ZCOLL_TRY(waited);
+    zcoll_ps_request_t *request;
+    DL_FOREACH(self->requests, request)
+        note_if_unheeded(request);
+    const zcoll_status_t status = self->unheeded_failure.status;
+    self->unheeded_failure.status = ZCOLL_OK;
+    return status ? zcoll_fail(status, "a push in the background failed: %s",
+                               self->unheeded_failure.text)
+                  : ZCOLL_OK;
+}
+
+zcoll_status_t zcoll_ps_flush(zcoll_ps_t *ps, const zcoll_ps_options_t *options)
+{
+    return zcoll_client_call(ps, "flush", options, flush, NULL);
 }
 
 static bool is_not_cutting(const zcoll_ps_t *self)
@@ -103,7 +144,7 @@ zcoll_status_t zcoll_client_call(zcoll_ps_t *self, const char *call,
     if (options && options->request)
         return zcoll_fail(ZCOLL_EINVAL, "%s cannot run in the background", call);
     ZCOLL_TRY(zcoll_attendance_enter(&self->attendance));
-    zcoll_status_t status = body == resume ? ZCOLL_OK : admit(self, &patience);
+    zcoll_status_t status = body == resume || body == flush ? ZCOLL_OK : admit(self, &patience);
     if (status == ZCOLL_OK)
         status = body(self, &patience, arguments);
     pthread_mutex_unlock(&self->attendance.lock);
@@ -136,6 +177,8 @@ static void cancel(zcoll_ps_request_t *request, const char *how)
 void zcoll_ps_request_free(zcoll_ps_request_t *request)
 {
     zcoll_errand_t *errand = &request->errand;
+    if (errand->done)
+        note_if_unheeded(request);
     if (errand->prev && !errand->done)
         cancel(request, "cancelled");
     for (size_t i = 0; i < errand->pushes.count + errand->pulls.count; i++)
@@ -169,6 +212,7 @@ static zcoll_status_t await_request(zcoll_ps_request_t *request)
     zcoll_ps_t *self = request->ps;
     const zcoll_errand_t *errand = &request->errand;
     const zcoll_patience_t *patience = &request->patience;
+    request->unheeded = false;
     const double spin = self->attendance.has_routed_links ? 0 : SPIN;
     double next_check = zcoll_now() + ZCOLL_INTERRUPT_INTERVAL;
     const double until =
@@ -221,6 +265,7 @@ static zcoll_status_t run(zcoll_ps_request_t *request, zcoll_ps_request_t **hand
         zcoll_exchange_add(&self->exchange, errand);
     if (status == ZCOLL_OK && handle) {
         *handle = request;
+        request->unheeded = errand->pushes.count > 0;
         zcoll_exchange_progress(&self->exchange);
         hand_over(self);
         return ZCOLL_OK;

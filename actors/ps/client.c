@@ -2,6 +2,7 @@
 #include "actors/ps/client.h"
 
 #include "support/bell.h"
+#include "support/forks.h"
 
 #include <stdio.h>
 
@@ -283,6 +284,9 @@ static void leave(zcoll_ps_t **ps, bool finished)
 
 void zcoll_ps_destroy(zcoll_ps_t **ps)
 {
+    if (ps && *ps && (*ps)->attendance.fork_depth == zcoll_fork_depth() &&
+        zcoll_ps_flush(*ps, NULL) != ZCOLL_OK)
+        zcoll_attendance_warn(&(*ps)->attendance, "%s", zcoll_last_error());
     leave(ps, true);
 }
 

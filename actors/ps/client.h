@@ -19,6 +19,7 @@ struct zcoll_ps_request {
     zcoll_ps_request_t *prev, *next;
     zcoll_ps_t *ps;
     zcoll_patience_t patience;
+    bool unheeded; /* it pushes in the background, and nobody has waited for it */
     zcoll_transfer_t transfers[];
 };
 
@@ -48,6 +49,7 @@ struct zcoll_ps {
     zcoll_known_t *tensors;
     uint64_t calls;
     zcoll_ps_request_t *requests; /* the caller's */
+    zcoll_cause_t unheeded_failure;
     int sleepers;
     double leave_by;
     bool said_bye;

@@ -149,6 +149,9 @@ static zcoll_status_t push(zcoll_gateway_t *self, zcoll_reader_t *record, zcoll_
     const uint64_t sequence = zcoll_read_number(record, "sequence", UINT64_MAX);
     zcoll_read_number(record, "epoch", UINT64_MAX);
     ZCOLL_TRY(check(record));
+    if (item.rate == 0 && zcoll_reader_has(record, "rate"))
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "a push's \"rate\" must be above 0; without one it takes the tensor's");
     if (!*name || !sequence)
         return zcoll_fail(ZCOLL_EINVAL, "a push needs a \"client\", and a \"sequence\" from 1 up");
     if (size != item.count * zcoll_type_size(item.type))

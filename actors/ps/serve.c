@@ -11,7 +11,8 @@ enum { SPARE_CLIENTS = 64 };
 
 static const double SPIN = 400e-6, TICK = 0.05; /* seconds */
 
-/* Peer timeouts for which lost workers are awaited once all the other trainers have finished. */
+/* Peer timeouts for which lost or frozen workers are awaited once all the other trainers have
+ * finished. */
 static const double RESTART_PATIENCE = 3;
 
 typedef struct {
@@ -19,8 +20,8 @@ typedef struct {
     const char *folder;
     zcoll_server_t *server;
     zcoll_core_watch_t core;
-    double ticked_at, deserted_since;
-    bool peers_may_have_missed_news;
+    double ticked_at, idle_seconds; /* the latter: since the last trainer was at work */
+    bool has_said_whom, peers_may_have_missed_news;
 
     void *gateway_context;
     zcoll_router_t *gateway_router;
@@ -220,27 +221,30 @@ static void ended(void *context, int peer, const char *why)
     zcoll_server_end_link(((task_t *)context)->server, peer);
 }
 
-/* Without a launcher, nobody says that a lost worker will not come back. */
-static bool has_ended(task_t *self, zcoll_pollset_t *set)
+/* Without a launcher, nobody says that a lost trainer will not come back. */
+static bool has_ended(task_t *self)
 {
-    const uint8_t *trainers = zcoll_server_trainers(self->server);
-    const int count = self->attendance.trainer_count;
-    int finished = 0, lost = 0;
-    for (int rank = 0; trainers[0] == ZCOLL_FINISHED && rank < count; rank++) {
-        finished += trainers[rank] == ZCOLL_FINISHED;
-        lost += trainers[rank] == ZCOLL_LOST;
-    }
-    if (self->attendance.view.ended || (count && finished == count))
+    zcoll_attendance_t *attendance = &self->attendance;
+    char culprit[ZCOLL_MAX_TEXT / 2] = "";
+    const zcoll_ending_t ending = zcoll_server_ending(self->server, culprit, sizeof culprit);
+    if (attendance->view.ended || ending == ZCOLL_ALL_FINISHED)
         return true;
-    const bool deserted = lost && finished + lost == count;
-    self->deserted_since = !deserted              ? 0
-                           : self->deserted_since ? self->deserted_since
-                                                  : zcoll_now();
-    const double give_up_at =
-        deserted ? self->deserted_since + RESTART_PATIENCE * self->attendance.peer_timeout
-                 : ZCOLL_NEVER;
-    zcoll_pollset_wake_by(set, give_up_at);
-    return zcoll_now() >= give_up_at;
+    if (ending < ZCOLL_DESERTED) {
+        self->idle_seconds = 0;
+        self->has_said_whom = false;
+        return false;
+    }
+    if (attendance->index == 0 && !self->has_said_whom &&
+        self->idle_seconds > attendance->peer_timeout) {
+        zcoll_attendance_warn(attendance, "the end of the job waits for %s", culprit);
+        self->has_said_whom = true;
+    }
+    if (ending == ZCOLL_LEADERLESS && self->idle_seconds > ZCOLL_GIVE_UP_AFTER)
+        zcoll_attendance_fail(attendance,
+                              zcoll_fail(ZCOLL_EPEER, "ps %d has waited %.0f s for %s",
+                                         attendance->index, ZCOLL_GIVE_UP_AFTER, culprit));
+    return ending == ZCOLL_DESERTED &&
+           self->idle_seconds > RESTART_PATIENCE * attendance->peer_timeout;
 }
 
 static zcoll_spin_step_t serve_clients(void *server)
@@ -256,8 +260,11 @@ static void keep_time(task_t *self, zcoll_pollset_t *set)
         self->ticked_at = 0;
         return;
     }
-    if (self->ticked_at && now >= self->ticked_at + TICK)
-        zcoll_server_tick(self->server, fmin(now - self->ticked_at, 2 * TICK));
+    if (self->ticked_at && now >= self->ticked_at + TICK) {
+        const double seconds = fmin(now - self->ticked_at, 2 * TICK);
+        zcoll_server_tick(self->server, seconds);
+        self->idle_seconds += seconds;
+    }
     if (!self->ticked_at || now >= self->ticked_at + TICK)
         self->ticked_at = now;
     zcoll_pollset_wake_by(set, self->ticked_at + TICK);
@@ -276,7 +283,7 @@ static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
         if (!idle || zcoll_server_progress(self->server))
             zcoll_pollset_wake_by(set, 0);
     }
-    if (!attendance->finished && has_ended(self, set))
+    if (!attendance->finished && has_ended(self))
         attendance->finished = attendance->has_news = true;
     if (attendance->finished || attendance->failure.status)
         pthread_cond_broadcast(&attendance->changed);

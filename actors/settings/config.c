@@ -125,27 +125,27 @@ static zcoll_status_t choose_leader(settings_t *settings, const zcoll_launch_t *
     return ZCOLL_OK;
 }
 
-/* Roles meet at the named broker, else at one that ps 0 runs, else at that of rank 0. */
-static zcoll_status_t choose_coordinator(settings_t *settings, const zcoll_launch_t *launch,
-                                         bool broker_is_named)
+/* Roles meet at the named broker, else at one that ps 0 runs, else at that of rank 0. A device has
+ * no use for the address of ps 0, so a bad one is left for the roles to refuse. */
+static void choose_coordinator(settings_t *settings, const zcoll_launch_t *launch,
+                               bool broker_is_named)
 {
     zcoll_config_t *config = &settings->config;
-    zcoll_endpoint_t first_ps;
-    if (broker_is_named || launch->ps_count == 0) {
+    if (broker_is_named || !*launch->first_ps) {
         config->coordinator = launch->alone && *settings->broker ? settings->broker : NULL;
-        return ZCOLL_OK;
+        return;
     }
-    if (zcoll_endpoint_parse_host(&first_ps, launch->first_ps) != ZCOLL_OK)
-        return zcoll_fail(ZCOLL_EINVAL, "the address of ps 0: %s", zcoll_last_error());
-    if (!*first_ps.host)
-        return zcoll_fail(ZCOLL_EINVAL, "the job has ps tasks, but nothing says where; set "
-                                        "ZCOLL_BROKER to a running broker, or use TF_CONFIG");
+    const char *scheme_end = strstr(launch->first_ps, "://");
+    const char *address = scheme_end ? scheme_end + 3 : launch->first_ps;
+    zcoll_endpoint_t first_ps;
     /* Beside rank 0's port, in case the two share a host. */
-    zcoll_endpoint_format(settings->coordinator, first_ps.host,
-                          first_ps.port ? first_ps.port : leader_port(settings) - 1);
+    if (zcoll_endpoint_parse_host(&first_ps, address) == ZCOLL_OK)
+        zcoll_endpoint_format(settings->coordinator, first_ps.host,
+                              first_ps.port ? first_ps.port : leader_port(settings) - 1);
+    else
+        zcoll_append(settings->coordinator, sizeof settings->coordinator, "%s", address);
     config->coordinator = settings->coordinator;
     config->embed_coordinator = strcmp(launch->role, "ps") == 0 && launch->rank == 0;
-    return ZCOLL_OK;
 }
 
 static zcoll_status_t read_roles(settings_t *settings, const zcoll_launch_t *launch)
@@ -191,7 +191,7 @@ static zcoll_status_t read_job(settings_t *settings)
         launch.alone ? !launch.ps_count && launch.trainers > 1 : launch.size > 1;
     if (!named && has_leader)
         ZCOLL_TRY(choose_leader(settings, &launch));
-    ZCOLL_TRY(choose_coordinator(settings, &launch, named));
+    choose_coordinator(settings, &launch, named);
     config->broker = *settings->broker && !launch.alone ? settings->broker : NULL;
     config->embed_broker = config->broker && !named && launch.rank == 0;
     if (!config->broker && !config->coordinator)

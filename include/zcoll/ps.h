@@ -42,11 +42,11 @@ typedef struct {
 /* Waits for nobody. A NULL config is the environment's. */
 ZCOLL_API zcoll_status_t zcoll_ps_new(zcoll_ps_t **ps, const zcoll_config_t *config);
 
-/* Tell the job that this trainer has finished, cancel pending calls, and free the handle with its
- * requests. The job ends when all trainers have. Accepts an empty handle. */
+/* Flush, warning if that fails; tell the job that this trainer has finished; and free the handle
+ * with its requests. The job ends when all trainers have. Accepts an empty handle. */
 ZCOLL_API void zcoll_ps_destroy(zcoll_ps_t **ps);
 
-/* The same for a trainer that has failed: to the job it is as if its process had died. */
+/* For a trainer that has failed, with no flush: to the job it is as if its process had died. */
 ZCOLL_API void zcoll_ps_abandon(zcoll_ps_t **ps);
 
 /* Among the trainers. */
@@ -154,6 +154,10 @@ ZCOLL_API zcoll_status_t zcoll_ps_pull(zcoll_ps_t *ps, const zcoll_ps_item_t *it
 ZCOLL_API bool zcoll_ps_request_test(zcoll_ps_request_t *request);
 ZCOLL_API zcoll_status_t zcoll_ps_request_wait(zcoll_ps_request_t *request);
 ZCOLL_API void zcoll_ps_request_destroy(zcoll_ps_request_t **request);
+
+/* Wait for every push in the background. Returns the first failure of one that nobody has waited
+ * for. */
+ZCOLL_API zcoll_status_t zcoll_ps_flush(zcoll_ps_t *ps, const zcoll_ps_options_t *options);
 
 /* ---- The job ---- */
 

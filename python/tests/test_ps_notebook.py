@@ -83,10 +83,11 @@ def test_repeats_parts_and_mistakes(tmp_path):
             ("push", push | {"data": [1, 2, 3]}, "must be binary"),
             ("push", push | {"rows": [0, 1, 3]}, "no row 3"),
             ("push", push | {"rows": [0, 1, -1]}, "from 0 up"),
+            ("push", push | {"rate": 0.0}, "above 0"),
             ("push", push | {"kind": "sum"}, "gradient, add, assign"),
             ("pull", {"name": "\x1b[2J"}, 'no tensor " [2J"'),
             ("pull", {"name": "large"}, "first_row"),
-            ("create", {"name": "v", "shape": [2], "optimizer": "sgd"}, "rate"),
+            ("create", {"name": "v", "shape": [2], "optimizer": "sgd"}, "give both"),
             ("create", {"name": "v", "shape": [2], "data": one}, "8 bytes"),
             ("create", {"name": "w", "shape": [3]}, "exists as float64 [3]"),
             ("dance", {}, "no record of type"),
@@ -94,6 +95,8 @@ def test_repeats_parts_and_mistakes(tmp_path):
             with pytest.raises(RefusedError) as refusal:
                 ps.call(kind, **fields)
             assert words in str(refusal.value)
+        with pytest.raises(ValueError, match="16 MiB"):
+            ps.push("large", bytes(16 << 20))
         assert pull(ps, "w").tolist() == [2, 2, 2]
         ps.call("finish")
 

@@ -43,6 +43,17 @@ void zcoll_server_end_link(zcoll_server_t *server, int peer);
 void zcoll_server_hear_trainers(zcoll_server_t *server, const uint8_t *trainers, int count);
 const uint8_t *zcoll_server_trainers(const zcoll_server_t *server);
 
+typedef enum {
+    ZCOLL_TRAINING,   /* nobody has finished */
+    ZCOLL_FINISHING,  /* some have, and others are at work */
+    ZCOLL_DESERTED,   /* the chief has, and the workers that have not are lost or frozen */
+    ZCOLL_LEADERLESS, /* nobody is at work, and the chief or a worker that never came is awaited */
+    ZCOLL_ALL_FINISHED,
+} zcoll_ending_t;
+
+/* The text, unless NULL, gets the name of a trainer that has neither finished nor is at work. */
+zcoll_ending_t zcoll_server_ending(const zcoll_server_t *server, char *text, size_t capacity);
+
 void zcoll_server_hear_parted(zcoll_server_t *server, int ps, uint64_t client, uint64_t applied);
 
 /* For when announcements may have been lost with a broker. */

@@ -65,8 +65,19 @@ zcoll_status_t zcoll_shard_new(zcoll_shard_t **shard, const zcoll_ps_tensor_t *s
     return status;
 }
 
+static void free_row_sums(zcoll_shard_t *self)
+{
+    zcoll_row_sum_t *entry = self->row_sums;
+    HASH_CLEAR(hh, self->row_sums);
+    for (zcoll_row_sum_t *next; entry; entry = next) {
+        next = entry->hh.next;
+        free(entry);
+    }
+}
+
 void zcoll_shard_destroy(zcoll_shard_t *self)
 {
+    free_row_sums(self);
     free(self->values);
     free(self->slots[0]);
     free(self->slots[1]);
@@ -159,23 +170,57 @@ static void touch(zcoll_shard_t *self, size_t offset, size_t bytes)
     }
 }
 
+/* Scattered rows would touch every page of `sum`. NULL if the row is to be summed there anyway. */
+static char *own_sum_of(zcoll_shard_t *self, size_t row)
+{
+    enum { WORTHWHILE_ROW = 64, WORTHWHILE_SHARD = 4 << 20 };
+    const size_t row_bytes = self->row_size * self->element_size;
+    if (row_bytes < WORTHWHILE_ROW || bytes_of(self) < WORTHWHILE_SHARD)
+        return NULL;
+    zcoll_row_sum_t *entry;
+    const unsigned hash = (unsigned)(row * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+    HASH_FIND_BYHASHVALUE(hh, self->row_sums, &row, sizeof row, hash, entry);
+    if (entry || !(entry = calloc(1, sizeof *entry + row_bytes)))
+        return entry ? entry->sum : NULL;
+    entry->row = row;
+    HASH_ADD_BYHASHVALUE(hh, self->row_sums, row, sizeof row, hash, entry);
+    if (ZCOLL_HASHED(entry))
+        return entry->sum;
+    free(entry);
+    return NULL;
+}
+
+static void gather(zcoll_shard_t *self, const zcoll_ps_piece_t *piece, const char *rows,
+                   const char *values)
+{
+    self->addends = MAX(self->addends + (piece->flags & ZCOLL_PIECE_BEGINS), 1);
+    self->round_rate = fmax(self->round_rate, piece->rate);
+    const size_t bytes = piece->count * self->element_size;
+    for (size_t i = 0; i < MAX(piece->row_count, 1); i++, values += bytes) {
+        const size_t offset = offset_of_run(self, piece, rows, i);
+        char *own = piece->row_count ? own_sum_of(self, row_at(rows, i)) : NULL;
+        zcoll_add_elements(own ? own + piece->start * self->element_size : self->sum + offset,
+                           values, piece->count, self->spec.type);
+        if (!own)
+            touch(self, offset, bytes);
+    }
+}
+
 void zcoll_shard_push(zcoll_shard_t *self, const zcoll_ps_piece_t *piece, const char *rows,
                       const char *values, bool gathered)
 {
-    const bool steps = piece->kind == ZCOLL_PUSH_GRADIENT && !gathered;
-    const bool begins = piece->flags & ZCOLL_PIECE_BEGINS;
-    self->steps += steps && begins;
     if (gathered) {
-        self->addends = MAX(self->addends + begins, 1);
-        self->round_rate = fmax(self->round_rate, piece->rate);
+        gather(self, piece, rows, values);
+        return;
     }
+    const bool steps = piece->kind == ZCOLL_PUSH_GRADIENT;
+    self->steps += steps && piece->flags & ZCOLL_PIECE_BEGINS;
     const stepper_t stepper = steps ? stepper_of(self, piece->rate, 1) : (stepper_t){0};
-    char *const target = gathered ? self->sum : self->values;
     const size_t bytes = piece->count * self->element_size;
     for (size_t i = 0; i < MAX(piece->row_count, 1); i++, values += bytes) {
         if (i + ROWS_AHEAD < piece->row_count) {
             const size_t ahead = offset_of_run(self, piece, rows, i + ROWS_AHEAD);
-            prefetch(target, ahead, bytes);
+            prefetch(self->values, ahead, bytes);
             prefetch(self->slots[0], ahead, bytes);
             prefetch(self->slots[1], ahead, bytes);
         }
@@ -183,11 +228,9 @@ void zcoll_shard_push(zcoll_shard_t *self, const zcoll_ps_piece_t *piece, const 
         if (steps)
             step(self, &stepper, offset, values, piece->count);
         else if (piece->kind == ZCOLL_PUSH_ASSIGN)
-            memcpy(target + offset, values, bytes);
+            memcpy(self->values + offset, values, bytes);
         else
-            zcoll_add_elements(target + offset, values, piece->count, self->spec.type);
-        if (gathered)
-            touch(self, offset, bytes);
+            zcoll_add_elements(self->values + offset, values, piece->count, self->spec.type);
     }
 }
 
@@ -196,6 +239,14 @@ void zcoll_shard_end_round(zcoll_shard_t *self)
     self->steps++;
     const stepper_t stepper = stepper_of(self, self->round_rate, self->addends);
     const size_t row_bytes = self->row_size * self->element_size;
+    for (const zcoll_row_sum_t *entry = self->row_sums; entry; entry = entry->hh.next) {
+        const size_t offset = entry->row * row_bytes;
+        if (self->touched[entry->row / WORD_BITS] >> entry->row % WORD_BITS & 1)
+            zcoll_add_elements(self->sum + offset, entry->sum, self->row_size, self->spec.type);
+        else
+            step(self, &stepper, offset, entry->sum, self->row_size);
+    }
+    free_row_sums(self);
     for (size_t word = 0; word <= self->row_count / WORD_BITS; word++) {
         for (uint64_t *bits = &self->touched[word]; *bits;) {
             const int first = __builtin_ctzll(*bits);

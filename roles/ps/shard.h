@@ -6,6 +6,12 @@
 
 typedef struct {
     UT_hash_handle hh;
+    size_t row;
+    _Alignas(double) char sum[];
+} zcoll_row_sum_t;
+
+typedef struct {
+    UT_hash_handle hh;
     uint64_t id;
     zcoll_ps_tensor_t spec;
     char name[ZCOLL_MAX_NAME + 1];
@@ -20,6 +26,7 @@ typedef struct {
     /* In a synchronous mode: the round's gradients so far, and a bit for each row they touch. */
     char *sum;
     uint64_t *touched;
+    zcoll_row_sum_t *row_sums; /* in their place, for listed rows of a large table */
     int addends;
     double round_rate;
 

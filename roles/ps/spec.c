@@ -184,6 +184,10 @@ zcoll_status_t zcoll_spec_read(zcoll_reader_t *reader, zcoll_ps_tensor_t *spec)
                                 .optimizer.kind = (zcoll_optimizer_kind_t)kind,
                                 .mode = (zcoll_ps_mode_t)mode};
     spec->dims = (int)zcoll_read_sizes(reader, "shape", spec->shape, ZCOLL_COUNT(spec->shape));
+    if (zcoll_reader_ok(reader) && !kind == zcoll_reader_has(reader, "rate"))
+        return zcoll_fail(ZCOLL_EINVAL,
+                          "tensor \"%s\": give both \"optimizer\" and \"rate\", or neither",
+                          spec->name);
     for (size_t i = 0; kind && i < ZCOLL_COUNT(settings); i++)
         *setting(&spec->optimizer, i) =
             zcoll_read_real(reader, settings[i].name, settings[i].usual);

@@ -124,15 +124,12 @@ static const zcoll_session_t *run_up(zcoll_server_t *self)
 /* A round that another ps has ended is ended here too; the rest of a round is in no checkpoint. */
 static void catch_up_on_rounds(zcoll_server_t *self)
 {
-    bool ended = false;
-    for (zcoll_shard_t *shard = self->shards; shard; shard = shard->hh.next) {
-        if (shard->in_cut && shard->addends && shard->steps < shard->cut_steps) {
-            zcoll_shard_end_round(shard);
-            ended = true;
-        }
-    }
-    if (ended)
-        zcoll_rounds_release(self);
+    bool behind = false;
+    for (const zcoll_shard_t *shard = self->shards; shard; shard = shard->hh.next)
+        behind |=
+            shard->in_cut && shard->spec.mode != ZCOLL_ASYNC && shard->steps < shard->cut_steps;
+    if (behind && self->in_round)
+        zcoll_round_end(self);
     for (zcoll_session_t *session = self->sessions; session; session = session->hh.next)
         if (session->sequence == session->cut_target && zcoll_is_early(self, session))
             session->round = self->rounds + 1;

@@ -107,9 +107,37 @@ static void finish(zcoll_server_t *self, zcoll_session_t *session)
     session->in_round |= session->contributes;
 }
 
+void zcoll_session_apply_deferred(zcoll_server_t *self, zcoll_session_t *session)
+{
+    if (!session->deferred)
+        return;
+    const bool contributes = session->contributes; /* which is about its latest request */
+    apply(self, session, session->deferred, session->deferred_size);
+    session->contributes = contributes;
+    if (session->stage || !session->connection) {
+        free(session->deferred);
+    } else {
+        session->stage = session->deferred;
+        session->stage_capacity = session->deferred_capacity;
+    }
+    session->deferred = NULL;
+}
+
+/* The call's other pushes wait with its gradients, or a checkpoint could have half of it. */
 void zcoll_session_apply_staged(zcoll_server_t *self, zcoll_session_t *session)
 {
-    apply(self, session, session->stage, session->staged);
+    if (session->round) {
+        zcoll_session_apply_deferred(self, session);
+        session->deferred = session->stage;
+        session->deferred_size = session->staged;
+        session->deferred_capacity = session->stage_capacity;
+        session->stage = NULL;
+        session->staged = session->stage_capacity = 0;
+        session->contributes = true;
+        self->round_needs_chief |= session->needs_chief;
+    } else {
+        apply(self, session, session->stage, session->staged);
+    }
     finish(self, session);
 }
 
@@ -129,7 +157,8 @@ static bool stage(zcoll_server_t *self, zcoll_session_t *session, const zcoll_ps
     }
     walk_t walk = walk_of(push->payload, push->size, true);
     while (next_piece(self, &walk))
-        continue;
+        session->needs_chief |=
+            walk.piece.kind == ZCOLL_PUSH_GRADIENT && walk.shard->spec.mode == ZCOLL_SYNC;
     if (walk.at != walk.end)
         return false;
     memcpy(session->stage + session->staged, push->payload, push->size);

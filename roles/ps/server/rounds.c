@@ -17,6 +17,38 @@ const uint8_t *zcoll_server_trainers(const zcoll_server_t *self)
     return self->presence;
 }
 
+zcoll_ending_t zcoll_server_ending(const zcoll_server_t *self, char *text, size_t capacity)
+{
+    int finished = 0, at_work = 0, absent = -1;
+    bool indispensable = false;
+    for (int rank = self->host.trainer_count - 1; rank >= 0; rank--) {
+        const zcoll_session_t *session = self->trainers[rank].session;
+        const zcoll_presence_t presence = self->presence[rank];
+        if (presence == ZCOLL_FINISHED) {
+            finished++;
+        } else if (session ? session->silent <= self->host.patience &&
+                                 (session->connection || presence != ZCOLL_LOST)
+                           : presence == ZCOLL_PRESENT) {
+            at_work++;
+        } else {
+            absent = rank;
+            indispensable |= rank == 0 || (!session && presence == ZCOLL_UNSEEN);
+        }
+    }
+    if (finished == 0 || at_work > 0)
+        return finished ? ZCOLL_FINISHING : ZCOLL_TRAINING;
+    if (absent < 0)
+        return ZCOLL_ALL_FINISHED;
+    const zcoll_session_t *session = self->trainers[absent].session;
+    if (text)
+        zcoll_append(text, capacity, "%s, which %s",
+                     (session ? session->name : zcoll_rank_name(absent, NULL)).text,
+                     self->presence[absent] == ZCOLL_LOST ? "was lost"
+                     : session                            ? "is silent"
+                                                          : "has not come");
+    return indispensable ? ZCOLL_LEADERLESS : ZCOLL_DESERTED;
+}
+
 static bool is_awaited(const zcoll_server_t *self, int rank, bool barrier)
 {
     const zcoll_session_t *session = self->trainers[rank].session;
@@ -42,10 +74,15 @@ static bool awaits_anyone(const zcoll_server_t *self, bool barrier)
     return false;
 }
 
-void zcoll_rounds_release(zcoll_server_t *self)
+void zcoll_round_end(zcoll_server_t *self)
 {
-    for (zcoll_session_t *session = self->sessions; session; session = session->hh.next)
+    for (zcoll_session_t *session = self->sessions; session; session = session->hh.next) {
+        zcoll_session_apply_deferred(self, session);
         session->in_round = false;
+    }
+    for (zcoll_shard_t *shard = self->shards; shard; shard = shard->hh.next)
+        if (shard->addends)
+            zcoll_shard_end_round(shard);
     self->in_round = 0;
     self->rounds++;
     self->round_needs_chief = self->has_early_pushes = false;
@@ -56,10 +93,7 @@ static bool end_round_if_due(zcoll_server_t *self)
     if (!(self->in_round || self->has_early_pushes) || self->cut.paused ||
         awaits_anyone(self, false))
         return false;
-    for (zcoll_shard_t *shard = self->shards; shard; shard = shard->hh.next)
-        if (shard->addends)
-            zcoll_shard_end_round(shard);
-    zcoll_rounds_release(self);
+    zcoll_round_end(self);
     return true;
 }
 

@@ -75,7 +75,7 @@ static bool begin_request(zcoll_server_t *self, zcoll_session_t *session,
     session->sequence = message->sequence;
     session->push = ZCOLL_NO_PUSH;
     session->received = session->staged = session->round = 0;
-    session->asked = session->contributes = session->passed_barrier = false;
+    session->asked = session->contributes = session->needs_chief = session->passed_barrier = false;
     return true;
 }
 
@@ -237,7 +237,8 @@ void zcoll_server_arm(zcoll_server_t *self, zcoll_pollset_t *set)
 
 bool zcoll_server_needs_ticks(const zcoll_server_t *self)
 {
-    return self->in_round || self->has_early_pushes || self->questions || self->cut.owner;
+    return self->in_round || self->has_early_pushes || self->questions || self->cut.owner ||
+           zcoll_server_ending(self, NULL, 0) != ZCOLL_TRAINING;
 }
 
 static void tell_whom_it_waits_for(const zcoll_server_t *self, const zcoll_session_t *session)

@@ -30,7 +30,6 @@ static void forget(zcoll_server_t *self, zcoll_session_t *session)
 {
     if (session->rank >= 0 && self->trainers[session->rank].session == session)
         self->trainers[session->rank].session = NULL;
-    self->in_round -= session->in_round;
     HASH_DEL(self->sessions, session);
     free(session->stage);
     free(session);
@@ -39,7 +38,7 @@ static void forget(zcoll_server_t *self, zcoll_session_t *session)
 static zcoll_session_t *add_session(zcoll_server_t *self, uint64_t id)
 {
     zcoll_session_t *session = self->sessions;
-    while (session && session->connection)
+    while (session && (session->connection || session->in_round))
         session = session->hh.next;
     if (session && HASH_COUNT(self->sessions) >= MAX_SESSIONS)
         forget(self, session);
@@ -183,12 +182,15 @@ void zcoll_server_begin_epoch(zcoll_server_t *self, uint64_t lineage)
         drop_stage(session);
         session->push = ZCOLL_NO_PUSH;
         session->admitted = session->round = 0;
+        session->in_round = false;
+        free(session->deferred);
+        session->deferred = NULL;
         if (!session->connection)
             forget(self, session);
     }
-    zcoll_rounds_release(self);
+    self->in_round = 0;
     self->rounds = 0;
-    self->chief_is_under_way = false;
+    self->round_needs_chief = self->has_early_pushes = self->chief_is_under_way = false;
     zcoll_shard_t *shard = self->shards;
     HASH_CLEAR(hh, self->shards);
     for (zcoll_shard_t *next; shard; shard = next) {

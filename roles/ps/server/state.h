@@ -29,7 +29,9 @@ typedef struct {
     uint64_t admitted; /* its last request whose pushes are applied, or being so */
     char *stage;
     size_t staged, stage_capacity;
-    bool asked, contributes, in_round;
+    bool asked, contributes, needs_chief, in_round;
+    char *deferred; /* the staged pushes with which it is in the round; they count when that ends */
+    size_t deferred_size, deferred_capacity;
     uint64_t round; /* that its pushes are for, or 0 */
 
     /* A question is taken off the link, so that the client can give up on it. */
@@ -102,7 +104,9 @@ bool zcoll_session_take_push(zcoll_server_t *self, zcoll_session_t *session,
 size_t zcoll_pull_size(const zcoll_server_t *self, const zcoll_ps_message_t *pull);
 void zcoll_pull_fill(const zcoll_server_t *self, const zcoll_ps_message_t *pull, char *into);
 
+/* Or, if they are for a round, defer them. */
 void zcoll_session_apply_staged(zcoll_server_t *self, zcoll_session_t *session);
+void zcoll_session_apply_deferred(zcoll_server_t *self, zcoll_session_t *session);
 
 /* The rest of its pushes will not come, or not for now. */
 void zcoll_session_warn_if_torn(const zcoll_server_t *self, const zcoll_session_t *session);
@@ -127,8 +131,8 @@ static inline bool zcoll_is_early(const zcoll_server_t *self, const zcoll_sessio
 /* End the round and the barrier if they are due; true if either was. */
 bool zcoll_rounds_progress(zcoll_server_t *self);
 
-/* Let those in the round go on. */
-void zcoll_rounds_release(zcoll_server_t *self);
+/* Apply the round's pushes, and let those in it go on. */
+void zcoll_round_end(zcoll_server_t *self);
 
 void zcoll_rounds_tick(zcoll_server_t *self, double seconds);
 zcoll_handler_t zcoll_handle_barrier;
