@@ -58,7 +58,9 @@ class Client:
         """Send a record to ps 0, again and again while the connection breaks."""
         record = {"type": kind_of_record, "epoch": self.epoch, **fields}
         if len(msgpack.packb(record)) > MAX_RECORD:
-            raise ValueError("a record must be below 16 MiB; use first_row and row_count")
+            raise ValueError(
+                "a record must be below 16 MiB; use first_row and row_count"
+            )
         deadline = time.monotonic() + self.timeout
         while time.monotonic() < deadline:
             self.address = self.address or self._locate(deadline)

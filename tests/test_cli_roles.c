@@ -134,6 +134,18 @@ static void a_killed_worker_does_not_stop_the_job(void **state)
     assert_contains(command->out.text, "[evaluator] evaluated\n");
 }
 
+static void a_stopped_worker_and_evaluator_do_not_keep_the_job_from_ending(void **state)
+{
+    command_t *command = *state;
+    write_script("task", "case $ZCOLL_ROLE$ZCOLL_RANK$ZCOLL_RESTARTS in\n"
+                         "worker10 | evaluator00) kill -STOP $$ ;;\n"
+                         "evaluator*) exec \"$TEST\" nobody ;;\n"
+                         "esac");
+    command_run(command, 0, PS_JOB "--grace 0 ./task");
+    assert_int_equal(count_occurrences(command->err.text, "is stopped, and the job is over"), 2);
+    assert_contains(command->out.text, "[evaluator] saw nothing\n");
+}
+
 static void a_killed_ps_or_chief_is_started_again(void **state)
 {
     static const char *const victims[] = {"ps", "chief"};
@@ -195,6 +207,7 @@ int main(int argc, char **argv)
         command_test(a_job_within_a_job_has_no_roles),
         command_test(every_role_exits_0),
         command_test(a_killed_worker_does_not_stop_the_job),
+        command_test(a_stopped_worker_and_evaluator_do_not_keep_the_job_from_ending),
         command_test(a_killed_ps_or_chief_is_started_again),
         command_test(a_chief_that_keeps_dying_fails_the_job),
         command_test(an_error_in_a_trainer_fails_the_job),

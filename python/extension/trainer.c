@@ -160,14 +160,25 @@ static PyObject *list(guarded_t *self, PyObject *args)
 
 /* ---- The job ---- */
 
-static PyObject *barrier(guarded_t *self, PyObject *args)
+static PyObject *wait_in(zcoll_status_t (*call)(zcoll_ps_t *, const zcoll_ps_options_t *),
+                         guarded_t *self, PyObject *args)
 {
     zcoll_ps_options_t options = {0};
     PyThreadState *thread;
     if (PyArg_ParseTuple(args, "d", &options.timeout) && guarded_begin(self, &thread) &&
-        guarded_end(self, thread, zcoll_ps_barrier(self->handle, &options)))
+        guarded_end(self, thread, call(self->handle, &options)))
         Py_RETURN_NONE;
     return NULL;
+}
+
+static PyObject *barrier(guarded_t *self, PyObject *args)
+{
+    return wait_in(zcoll_ps_barrier, self, args);
+}
+
+static PyObject *flush(guarded_t *self, PyObject *args)
+{
+    return wait_in(zcoll_ps_flush, self, args);
 }
 
 static PyObject *checkpoint(guarded_t *self, PyObject *args)
@@ -209,6 +220,7 @@ static PyMethodDef methods[] = {
     {"tensors", METHOD(list), METH_VARARGS, NULL},
     {"push_pull", METHOD(trainer_push_pull), METH_VARARGS, NULL},
     {"barrier", METHOD(barrier), METH_VARARGS, NULL},
+    {"flush", METHOD(flush), METH_VARARGS, NULL},
     {"checkpoint", METHOD(checkpoint), METH_VARARGS, NULL},
     {"metric", METHOD(metric), METH_VARARGS, NULL},
     {"close", METHOD(trainer_close), METH_O, NULL},

@@ -25,9 +25,11 @@ def trainer():
 @pytest.fixture
 def waiting_pair():
     """Two trainers and a synchronous tensor: a gradient from one waits for the other's."""
-    with ps_job(trainers=2) as (pair, _):
+    with ps_job(trainers=2) as (pair, job):
         pair[0].create("w", shape=[4], dtype=float, optimizer=SGD(1), mode="sync")
         yield pair
+        pair[0].close(failed=True)
+        zcoll.ps.Trainer(rank=0, **job).close()  # so the job ends however the chief did
 
 
 def start_push(trainer):
@@ -177,14 +179,29 @@ def test_requests_can_be_awaited_and_their_tasks_cancelled(waiting_pair):
     assert not waiting_pair[0].get("w").any()
 
 
-def test_closing_ends_requests_and_the_calls_of_other_threads(waiting_pair):
+def test_closing_delivers_the_pushes_that_nobody_waited_for():
+    with ps_job(trainers=2) as ((first, second), _):
+        first.create("n", shape=[10_000], dtype="int64")
+        for _ in range(100):
+            second.push({"n": np.ones(10_000, "int64")}, "add", async_op=True)
+        second.close()
+        assert set(first.get("n")) == {100}
+
+
+def test_closing_raises_if_such_a_push_has_failed(waiting_pair):
+    waiting_pair[0].push({"w": np.zeros(4)}, timeout=0.02, async_op=True)
+    with pytest.raises(zcoll.TimedOutError, match="in the background failed"):
+        waiting_pair[0].close()
+
+
+def test_abandoning_ends_requests_and_the_calls_of_other_threads(waiting_pair):
     first, _ = waiting_pair
     finished = first.pull({"w": np.zeros(4)}, async_op=True)
     first.get("w")
     stuck = start_push(first)
     with ThreadPoolExecutor() as pool:
         calls = [pool.submit(stuck.wait), pool.submit(first.wait_for, "never")]
-        first.close()
+        first.close(failed=True)
         for call in calls:
             with pytest.raises((zcoll.AbortedError, zcoll.InvalidError)):
                 call.result(PATIENCE)

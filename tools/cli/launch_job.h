@@ -12,9 +12,10 @@ typedef struct {
     enum { DUE, LIVE, OVER } state;
     pid_t pid; /* 0 until the keeper has started it */
     int restarts;
-    bool outsider;     /* a spare, or started again, and not yet seen to be a member */
-    bool unblocks_job; /* the launcher has had it killed, so that the others can regroup */
-    bool written_off;  /* the launcher has had it killed, as the job is over */
+    bool outsider;          /* a spare, or started again, and not yet seen to be a member */
+    bool unblocks_job;      /* the launcher has had it killed, so that the others can regroup */
+    bool written_off;       /* the launcher has had it killed, as the job is over */
+    double stopped_seconds; /* since the last trainer ended */
 } slot_t;
 
 typedef struct {

@@ -1,5 +1,5 @@
-/* An elastic job goes on, and ends, without its frozen ranks and its spares, which may never exit.
- * A rank that runs on is left alone, however long: it may be saving the result. */
+/* An elastic job, or one with roles, ends without its frozen tasks and spares, which may never
+ * exit. A rank that runs on is left alone, however long: it may be saving the result. */
 #include "arguments.h"
 #include "clock.h"
 #include "launch_descendants.h"
@@ -130,19 +130,50 @@ static void write_off_if_all_idle(job_t *job, bool membership_known)
                                                                  : "is stopped");
 }
 
+static bool chief_has_ended(const job_t *job)
+{
+    for (int i = 0; i < job->slot_count; i++)
+        if (job->slots[i].task.trains && job->slots[i].task.rank == 0)
+            return job->slots[i].state == OVER;
+    return false;
+}
+
+/* A ps is of no more use by now. The evaluator is, so it may be started again. */
+static void kill_stopped_roles(job_t *job)
+{
+    for (int i = 0; i < job->slot_count; i++) {
+        slot_t *slot = &job->slots[i];
+        const bool stopped = slot->state == LIVE && slot->pid > 0 && family_is_stopped(slot->pid);
+        slot->stopped_seconds = stopped ? slot->stopped_seconds + INSPECTION_INTERVAL : 0;
+        if (slot->stopped_seconds <= job->launch->grace)
+            continue;
+        slot->stopped_seconds = 0;
+        write_off(job, i, "is stopped");
+        slot->written_off = slot->task.role == ZCOLL_PS;
+    }
+}
+
 void job_inspect_stragglers(job_t *job)
 {
-    if (!job->launch->elastic || job->phase != RUNNING || job->live_trainers == 0) {
+    const launch_t *launch = job->launch;
+    const bool has_roles = launch->size > 0 && (launch->ps > 0 || launch->evaluator);
+    if (job->phase != RUNNING || !(has_roles || (launch->elastic && job->live_trainers > 0))) {
         job->next_inspection = INFINITY;
         return;
     }
     if (now_seconds() < job->next_inspection)
         return;
     const double began = now_seconds();
-    unblock_regroup(job);
-    const bool membership_known = has_outsiders(job) && note_admissions(job);
-    if (job->finished_trainers > 0 || job->survivor_awaited)
-        write_off_if_all_idle(job, membership_known);
+    if (job->live_trainers == 0) {
+        kill_stopped_roles(job);
+    } else if (launch->elastic) {
+        unblock_regroup(job);
+        const bool membership_known = has_outsiders(job) && note_admissions(job);
+        if (job->finished_trainers > 0 || job->survivor_awaited)
+            write_off_if_all_idle(job, membership_known);
+    } else if (launch->ps > 0 && chief_has_ended(job)) {
+        write_off_if_all_idle(job, false);
+    }
     /* On a host with very many processes, looking takes long. */
     job->next_inspection =
         now_seconds() + fmax(INSPECTION_INTERVAL, fmin(20 * (now_seconds() - began), 2));

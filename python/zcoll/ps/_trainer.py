@@ -83,6 +83,7 @@ class Trainer:
         role = "visitor" if visitor else "worker"
         self._handle = _native.TrainerHandle(*encode_settings(role, settings))
         self.rank, self.size = self._handle.place()
+        self._must_flush = False
 
     def resume(self, *, timeout: float | None = None) -> Epoch:
         """Wait until every ps is ready, and go on in their epoch. Call it first."""
@@ -132,6 +133,7 @@ class Trainer:
         items = encode_items(pushes, kind, rate)
         push_count = len(items)
         items += encode_items(pulls, "gradient", None)
+        self._must_flush |= bool(async_op and push_count)
         call = self._handle.push_pull(tuple(items), push_count, timeout or 0, async_op)
         return Request(self, call)
 
@@ -166,6 +168,10 @@ class Trainer:
         self.pull({name: Item(out, rows)}, timeout=timeout)
         return out
 
+    def flush(self, *, timeout: float | None = None) -> None:
+        """Wait for every push in the background; raise if one failed that nobody waited for."""
+        self._handle.flush(timeout or 0)
+
     def barrier(self, *, timeout: float | None = None) -> None:
         """Wait until every other trainer is here too, or has finished, died or frozen."""
         self._handle.barrier(timeout or 0)
@@ -187,8 +193,16 @@ class Trainer:
         return Metric(*report) if report else None
 
     def close(self, *, failed: bool = False) -> None:
-        """Tell the job that this trainer has finished, or with `failed` act as if it had died."""
-        self._handle.close(bool(failed))
+        """Flush, and tell the job that this trainer has finished; or act as if it had died."""
+        flushes, self._must_flush = self._must_flush and not failed, False
+        try:
+            if flushes:
+                self.flush()
+        except BaseException:
+            failed = True
+            raise
+        finally:
+            self._handle.close(bool(failed))
 
     def __enter__(self) -> Self:
         return self
