@@ -155,6 +155,30 @@ static void push_in_the_background(zcoll_ps_t *ps)
     free(ones);
 }
 
+/* A cancelled pull's buffer is freed at once, which a sanitizer would see being written. */
+static void cancel_pulls(zcoll_ps_t *ps)
+{
+    enum { COUNT = 1 << 20 };
+    make_vector(ps, "w", COUNT, ZCOLL_ASYNC);
+    expect_ok(raise_vector(ps, "w", COUNT, NULL));
+    for (unsigned time = 0; time < 10; time++) {
+        float *values = malloc(COUNT * sizeof *values);
+        zcoll_ps_request_t *request;
+        expect_ok(zcoll_ps_pull(ps, &(zcoll_ps_item_t){"w", values, COUNT, .type = ZCOLL_F32}, 1,
+                                &(zcoll_ps_options_t){.request = &request}));
+        usleep(150 * time);
+        zcoll_ps_request_destroy(&request);
+        free(values);
+        expect(pull_even_value(ps, "w", COUNT) == 1);
+    }
+}
+
+static void a_cancelled_pull_lets_go_of_its_buffer(void **state)
+{
+    (void)state;
+    cast_run((cast_t){.ps_count = 1, .trainers = 1, .link = ZCOLL_LINK_TCP}, cancel_pulls);
+}
+
 static void requests_run_in_order_without_their_caller(void **state)
 {
     (void)state;
@@ -331,6 +355,7 @@ int main(void)
         cast_test(scalars_empty_tensors_and_long_lists_work),
         cast_test(the_checkpoint_of_an_all_reduce_job_can_be_trained_on),
         cast_test(a_mistake_is_named_and_changes_nothing),
+        cast_test(a_cancelled_pull_lets_go_of_its_buffer),
         cast_test(requests_run_in_order_without_their_caller),
         cast_test(a_timeout_names_whom_it_waited_for_and_the_handle_goes_on),
         cast_test(a_chief_may_leave_the_training_to_its_workers),

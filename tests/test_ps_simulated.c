@@ -148,7 +148,7 @@ static bool push_and_lose_links(int messages)
         ones[i] = 1;
     const zcoll_ps_item_t item = {"w", ones, COUNT, ZCOLL_I32, .kind = ZCOLL_PUSH_ADD};
     assert_ok(zcoll_transfer_init(&transfer, &item, &tensor, SERVERS, true));
-    errand = (zcoll_errand_t){.pushes = {&transfer, 1}};
+    errand = (zcoll_errand_t){.pushes = {.items = &transfer, .count = 1}};
     zcoll_exchange_add(&client, &errand);
     messages_left = messages;
     run_until_quiet(true);

@@ -9,7 +9,7 @@
 
 typedef struct zcoll_switchboard zcoll_switchboard_t;
 
-/* None of these may call the switchboard. */
+/* None of these may change the switchboard. */
 typedef struct {
     void *context;
     int bell; /* which links ring */

@@ -61,6 +61,8 @@ bool zcoll_client_name_culprit(const zcoll_ps_t *self, char text[ZCOLL_MAX_TEXT]
 static void linked(void *context, int ps, zcoll_link_t *link)
 {
     zcoll_ps_t *self = context;
+    self->exchange.has_socket_links |=
+        zcoll_switchboard_link_kind(self->attendance.switchboard, ps) != ZCOLL_LINK_SHM;
     if (self->exchange.lanes[ps].link != link)
         zcoll_exchange_set_link(&self->exchange, ps, link, self->attendance.has_routed_links);
 }

@@ -86,6 +86,7 @@ static bool exceeds_stage(const zcoll_exchange_t *self, const zcoll_transfers_t 
 
 void zcoll_exchange_add(zcoll_exchange_t *self, zcoll_errand_t *errand)
 {
+    errand->pushes.on_sockets = errand->pulls.on_sockets = self->has_socket_links;
     for (int ps = 0; ps < self->ps_count && !errand->streams; ps++)
         errand->streams = exceeds_stage(self, &errand->pushes, ps);
     DL_APPEND(self->queue, errand);
@@ -111,6 +112,9 @@ static void end(zcoll_exchange_t *self, zcoll_errand_t *errand)
 void zcoll_exchange_cancel(zcoll_exchange_t *self, zcoll_errand_t *errand,
                            const zcoll_cause_t *cause)
 {
+    for (int ps = 0; errand == running(self) && ps < self->ps_count; ps++)
+        if (self->lanes[ps].run.lands)
+            self->lanes[ps].link->ops->release(self->lanes[ps].link);
     errand->cause = *cause;
     if (errand->pushes.count && cause->status != ZCOLL_EEPOCH)
         zcoll_append(errand->cause.text, sizeof errand->cause.text, "; its pushes %s",
@@ -147,15 +151,19 @@ static bool send_pieces(zcoll_exchange_t *self, int ps, zcoll_verb_t verb,
 {
     zcoll_ps_lane_t *lane = &self->lanes[ps];
     const bool pushes = verb == ZCOLL_PS_PUSH;
-    const zcoll_extent_t extent = zcoll_transfers_measure(
-        list, ps, &(zcoll_cursor_t){cursor->item, cursor->at, cursor->column});
+    zcoll_cursor_t after = *cursor;
+    const zcoll_extent_t extent = zcoll_transfers_measure(list, ps, &after);
     zcoll_ps_message_t message = message_of(self, verb);
-    message.size = extent.front + (pushes ? extent.values : 0);
+    /* Most of a large tensor thus goes from the caller's memory straight to the socket. */
+    message.continues = pushes && extent.run && cursor->at > 0;
+    message.size = (message.continues ? 0 : extent.front) + (pushes ? extent.values : 0);
     char *room = lane->link->ops->reserve(lane->link, message.size);
     if (!room)
         return false;
-    zcoll_transfers_write(list, ps, cursor, pushes, room);
-    message.payload = room;
+    if (!message.continues)
+        zcoll_transfers_write(list, ps, cursor, pushes, room);
+    *cursor = after;
+    message.payload = message.continues ? extent.run : room;
     if (pushes && lane->run.allowed)
         message.round = self->queue->round;
     message.index = lane->run.index++;
@@ -236,13 +244,35 @@ static bool take_answer(zcoll_errand_t *errand, zcoll_ps_lane_t *lane, int ps,
             errand->round = MAX(errand->round, answer->round);
     } else {
         zcoll_cursor_t cursor = lane->run.answer;
-        if (zcoll_transfers_measure(&errand->pulls, ps, &cursor).values != answer->size)
+        const zcoll_extent_t extent = zcoll_transfers_measure(&errand->pulls, ps, &cursor);
+        if (extent.values != answer->size)
             return false;
-        zcoll_transfers_take_values(&errand->pulls, ps, &lane->run.answer, answer->payload);
+        if (extent.run != answer->payload)
+            zcoll_transfers_take_values(&errand->pulls, ps, &lane->run.answer, answer->payload);
+        lane->run.answer = cursor;
         lane->run.done = lane->run.pulls_sent && lane->run.awaited == 0;
     }
     lane->run.waits = false;
     return true;
+}
+
+/* Pulled values that lie in a row may be read from the socket into their place. */
+static bool peek(zcoll_exchange_t *self, int ps, zcoll_ps_message_t *message)
+{
+    zcoll_ps_lane_t *lane = &self->lanes[ps];
+    const zcoll_errand_t *errand = running(self);
+    if (!zcoll_ps_peek_header(lane->link, self->zone, message))
+        return false;
+    zcoll_extent_t due = {0};
+    if (errand && message->verb == ZCOLL_PS_ANSWER && message->sequence == errand->sequence &&
+        !self->overtaken) {
+        zcoll_cursor_t cursor = lane->run.answer;
+        due = zcoll_transfers_measure(&errand->pulls, ps, &cursor);
+    }
+    char *landing = due.values == message->size ? due.run : NULL;
+    message->payload = lane->link->ops->payload(lane->link, landing);
+    lane->run.lands = !message->payload && (landing || lane->run.lands);
+    return message->payload;
 }
 
 static bool receive(zcoll_exchange_t *self, int ps)
@@ -250,7 +280,7 @@ static bool receive(zcoll_exchange_t *self, int ps)
     zcoll_ps_lane_t *lane = &self->lanes[ps];
     zcoll_errand_t *errand = running(self);
     zcoll_ps_message_t message;
-    bool good = zcoll_ps_peek(lane->link, self->zone, &message);
+    bool good = peek(self, ps, &message);
     if (!good && !lane->link->closed)
         return false;
     const bool current = good && errand && message.sequence == errand->sequence;

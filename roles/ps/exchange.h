@@ -34,6 +34,7 @@ typedef struct {
         size_t unflushed;
         int awaited; /* answers */
         bool asked, allowed, pulls_sent, done;
+        bool lands; /* the link is writing a message to the caller's memory */
         bool waits; /* the ps has sent a notice */
     } run;
 } zcoll_ps_lane_t;
@@ -41,7 +42,7 @@ typedef struct {
 typedef struct {
     zcoll_ps_lane_t *lanes;
     int ps_count, trainer_count;
-    bool visits;
+    bool visits, has_socket_links;
     zcoll_record_t hello;
     msgpack_zone *zone;
 

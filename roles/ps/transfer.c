@@ -175,17 +175,19 @@ static bool next_part(const zcoll_transfers_t *list, int ps, zcoll_cursor_t *cur
                       part_t *part)
 {
     enum { WORTH_A_PIECE = 512 };
-    if (cursor->item == list->count || *used + WORTH_A_PIECE > ZCOLL_PS_CHUNK)
+    const size_t chunk = list->on_sockets ? ZCOLL_PS_CHUNK : ZCOLL_PS_CHUNK / 2;
+    if (cursor->item == list->count || *used + WORTH_A_PIECE > chunk)
         return false;
     const zcoll_transfer_t *transfer = &list->items[cursor->item];
     *part = (part_t){.transfer = transfer, .piece = transfer->piece};
     if (cursor->at == 0 && cursor->column == 0)
         part->piece.flags |= ZCOLL_PIECE_BEGINS;
-    const size_t room = (ZCOLL_PS_CHUNK - *used - sizeof part->piece) / 64 * 64;
+    const size_t room = (chunk - *used - sizeof part->piece) / 64 * 64;
     if ((transfer->rows ? cut_list : cut_range)(part, (size_t)ps, cursor, room))
         *cursor = (zcoll_cursor_t){.item = cursor->item + 1};
-    part->extent = (zcoll_extent_t){sizeof part->piece + part->piece.row_count * sizeof(uint64_t),
-                                    zcoll_piece_elements(&part->piece) * transfer->element_size};
+    part->extent =
+        (zcoll_extent_t){sizeof part->piece + part->piece.row_count * sizeof(uint64_t),
+                         zcoll_piece_elements(&part->piece) * transfer->element_size, NULL};
     *used += part->extent.front + part->extent.values;
     return true;
 }
@@ -204,6 +206,8 @@ zcoll_extent_t zcoll_transfers_measure(const zcoll_transfers_t *list, int ps,
     zcoll_extent_t extent = {0};
     part_t part;
     for (size_t used = 0; next_part(list, ps, cursor, &used, &part);) {
+        extent.run =
+            extent.front || part.piece.row_count || !part.piece.count ? NULL : data_at(&part, 0);
         extent.front += part.extent.front;
         extent.values += part.extent.values;
     }

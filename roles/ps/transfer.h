@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     zcoll_transfer_t *items;
     size_t count;
+    bool on_sockets; /* where each message costs system calls; a shm ring holds more small ones */
 } zcoll_transfers_t;
 
 /* Check the item against its tensor. Whatever it returns, the transfer is to be freed. */
@@ -34,6 +35,7 @@ typedef struct {
 
 typedef struct {
     size_t front, values; /* bytes: of the pieces with their rows' numbers, and of their values */
+    char *run; /* where the values are, if they are one piece and lie in a row; else NULL */
 } zcoll_extent_t;
 
 /* Each deals with the pieces of one message, and moves the cursor past them. */

@@ -1,6 +1,6 @@
 #include "roles/ps/wire.h"
 
-enum { LAST = 1, CUTTING = 2 };
+enum { LAST = 1, CUTTING = 2, CONTINUES = 4 };
 
 void zcoll_ps_commit(zcoll_link_t *link, const zcoll_ps_message_t *message)
 {
@@ -11,7 +11,8 @@ void zcoll_ps_commit(zcoll_link_t *link, const zcoll_ps_message_t *message)
                                         .key = message->lineage,
                                         .sequence = message->sequence,
                                         .signature = {.flags = (message->last ? LAST : 0) |
-                                                               (message->cutting ? CUTTING : 0),
+                                                               (message->cutting ? CUTTING : 0) |
+                                                               (message->continues ? CONTINUES : 0),
                                                       .digest = message->committed,
                                                       .count = message->index}});
     link->ops->commit(link, &packed, message->payload, message->size);
@@ -25,7 +26,7 @@ bool zcoll_ps_send(zcoll_link_t *link, const zcoll_ps_message_t *message)
     return true;
 }
 
-bool zcoll_ps_peek(zcoll_link_t *link, msgpack_zone *zone, zcoll_ps_message_t *message)
+bool zcoll_ps_peek_header(zcoll_link_t *link, msgpack_zone *zone, zcoll_ps_message_t *message)
 {
     zcoll_frame_t frame;
     zcoll_header_t header;
@@ -44,7 +45,13 @@ bool zcoll_ps_peek(zcoll_link_t *link, msgpack_zone *zone, zcoll_ps_message_t *m
                                     .index = header.signature.count,
                                     .last = header.signature.flags & LAST,
                                     .cutting = header.signature.flags & CUTTING,
-                                    .payload = link->ops->payload(link, NULL),
+                                    .continues = header.signature.flags & CONTINUES,
                                     .size = frame.payload_size};
-    return message->payload != NULL;
+    return true;
+}
+
+bool zcoll_ps_peek(zcoll_link_t *link, msgpack_zone *zone, zcoll_ps_message_t *message)
+{
+    return zcoll_ps_peek_header(link, zone, message) &&
+           (message->payload = link->ops->payload(link, NULL));
 }

@@ -22,8 +22,7 @@ typedef enum {
 } zcoll_verb_t;
 
 enum {
-    /* Small enough to stay in a core's cache, and for a shm ring to hold several. */
-    ZCOLL_PS_CHUNK = 128 * 1024,
+    ZCOLL_PS_CHUNK = ZCOLL_MAX_PAYLOAD,
     ZCOLL_PS_STAGE = 24 * 1024 * 1024, /* for the staged pushes of all clients */
 };
 
@@ -38,6 +37,7 @@ typedef struct {
     uint64_t index; /* among the request's PUSH messages */
     bool last;      /* of those */
     bool cutting;   /* the client is making a checkpoint */
+    bool continues; /* a PUSH of values alone, which follow those of the last piece */
     const char *payload;
     size_t size;
 } zcoll_ps_message_t;
@@ -50,6 +50,9 @@ bool zcoll_ps_send(zcoll_link_t *link, const zcoll_ps_message_t *message);
 
 /* The oldest message, once it is whole, until the link releases it. A bad one closes the link. */
 bool zcoll_ps_peek(zcoll_link_t *link, msgpack_zone *zone, zcoll_ps_message_t *message);
+
+/* The same without the payload, for the caller to ask the link for. */
+bool zcoll_ps_peek_header(zcoll_link_t *link, msgpack_zone *zone, zcoll_ps_message_t *message);
 
 enum { ZCOLL_PIECE_BEGINS = 1, ZCOLL_PIECE_INITIAL = 2 };
 

@@ -31,6 +31,7 @@ zcoll_status_t zcoll_server_add_shard(zcoll_server_t *self, const zcoll_ps_tenso
 typedef struct {
     const char *at, *end;
     bool with_values;
+    bool continues; /* the values come first, and follow those of `piece` */
 
     zcoll_ps_piece_t piece;
     zcoll_shard_t *shard;
@@ -48,16 +49,25 @@ static bool next_piece(const zcoll_server_t *self, walk_t *walk)
 {
     zcoll_ps_piece_t *piece = &walk->piece;
     const size_t left = (size_t)(walk->end - walk->at);
-    if (left < sizeof *piece)
+    const size_t head = walk->continues ? 0 : sizeof *piece;
+    if (left < MAX(head, 1))
         return false;
-    memcpy(piece, walk->at, sizeof *piece);
-    if (!(walk->shard = zcoll_shard_find(self, piece->tensor)) || piece->count > ZCOLL_PS_CHUNK ||
-        piece->kind > ZCOLL_PUSH_ASSIGN)
+    memcpy(piece, walk->at, head);
+    if (!(walk->shard = zcoll_shard_find(self, piece->tensor)))
         return false;
-    const size_t front = sizeof *piece + piece->row_count * sizeof(uint64_t);
+    if (walk->continues) {
+        piece->start += piece->count;
+        piece->count = left / walk->shard->element_size;
+        piece->row_count = 0;
+        piece->flags &= ~ZCOLL_PIECE_BEGINS;
+        walk->continues = false;
+    }
+    if (piece->count > ZCOLL_PS_CHUNK || piece->kind > ZCOLL_PUSH_ASSIGN)
+        return false;
+    const size_t front = head + piece->row_count * sizeof(uint64_t);
     walk->bytes = zcoll_piece_elements(piece) * walk->shard->element_size;
     const size_t size = front + (walk->with_values ? walk->bytes : 0);
-    walk->rows = walk->at + sizeof *piece;
+    walk->rows = walk->at + head;
     if (size > left || !zcoll_shard_holds(walk->shard, piece, walk->rows) ||
         (walk->with_values && piece->kind == ZCOLL_PUSH_GRADIENT &&
          walk->shard->spec.optimizer.kind == ZCOLL_NO_OPTIMIZER))
@@ -76,16 +86,29 @@ size_t zcoll_pull_size(const zcoll_server_t *self, const zcoll_ps_message_t *pul
     return walk.at == walk.end && size <= ZCOLL_PS_CHUNK ? size : SIZE_MAX;
 }
 
-void zcoll_pull_fill(const zcoll_server_t *self, const zcoll_ps_message_t *pull, char *into)
+const char *zcoll_pull_values(const zcoll_server_t *self, const zcoll_ps_message_t *pull,
+                              char *room)
 {
+    char *into = room;
     for (walk_t walk = walk_of(pull->payload, pull->size, false); next_piece(self, &walk);
-         into += walk.bytes)
+         into += walk.bytes) {
+        if (pull->size == sizeof walk.piece)
+            return walk.shard->values + walk.piece.start * walk.shard->element_size;
         zcoll_shard_pull(walk.shard, &walk.piece, walk.rows, into);
+    }
+    return room;
 }
 
-static bool apply(zcoll_server_t *self, zcoll_session_t *session, const char *bytes, size_t size)
+static walk_t walk_of_push(const zcoll_session_t *session, const zcoll_ps_message_t *push)
 {
-    walk_t walk = walk_of(bytes, size, true);
+    walk_t walk = walk_of(push->payload, push->size, true);
+    walk.continues = push->continues;
+    walk.piece = session->last_piece;
+    return walk;
+}
+
+static bool apply(zcoll_server_t *self, zcoll_session_t *session, walk_t walk)
+{
     while (next_piece(self, &walk)) {
         const zcoll_ps_mode_t mode = walk.shard->spec.mode;
         const bool gathered =
@@ -96,6 +119,8 @@ static bool apply(zcoll_server_t *self, zcoll_session_t *session, const char *by
         self->chief_is_under_way |= session->rank == 0 && !(walk.piece.flags & ZCOLL_PIECE_INITIAL);
         self->round_needs_chief |= gathered && mode == ZCOLL_SYNC;
     }
+    if (session->push == ZCOLL_STREAMING)
+        session->last_piece = walk.piece;
     return walk.at == walk.end;
 }
 
@@ -112,7 +137,7 @@ void zcoll_session_apply_deferred(zcoll_server_t *self, zcoll_session_t *session
     if (!session->deferred)
         return;
     const bool contributes = session->contributes; /* which is about its latest request */
-    apply(self, session, session->deferred, session->deferred_size);
+    apply(self, session, walk_of(session->deferred, session->deferred_size, true));
     session->contributes = contributes;
     if (session->stage || !session->connection) {
         free(session->deferred);
@@ -136,14 +161,15 @@ void zcoll_session_apply_staged(zcoll_server_t *self, zcoll_session_t *session)
         session->contributes = true;
         self->round_needs_chief |= session->needs_chief;
     } else {
-        apply(self, session, session->stage, session->staged);
+        apply(self, session, walk_of(session->stage, session->staged, true));
     }
     finish(self, session);
 }
 
 static bool stage(zcoll_server_t *self, zcoll_session_t *session, const zcoll_ps_message_t *push)
 {
-    const size_t size = session->staged + push->size;
+    const size_t head = push->continues ? sizeof session->last_piece : 0;
+    const size_t size = session->staged + head + push->size;
     const size_t limit = zcoll_stage_limit(self->host.trainer_count, session->rank < 0);
     if (size > limit || push->size == 0)
         return false;
@@ -155,13 +181,15 @@ static bool stage(zcoll_server_t *self, zcoll_session_t *session, const zcoll_ps
         session->stage = grown;
         session->stage_capacity = capacity;
     }
-    walk_t walk = walk_of(push->payload, push->size, true);
+    walk_t walk = walk_of_push(session, push);
     while (next_piece(self, &walk))
         session->needs_chief |=
             walk.piece.kind == ZCOLL_PUSH_GRADIENT && walk.shard->spec.mode == ZCOLL_SYNC;
     if (walk.at != walk.end)
         return false;
-    memcpy(session->stage + session->staged, push->payload, push->size);
+    session->last_piece = walk.piece;
+    memcpy(session->stage + session->staged, &walk.piece, head);
+    memcpy(session->stage + session->staged + head, push->payload, push->size);
     session->staged = size;
     session->push = push->last ? ZCOLL_STAGED : ZCOLL_STAGING;
     return true;
@@ -174,7 +202,7 @@ bool zcoll_session_take_push(zcoll_server_t *self, zcoll_session_t *session,
         return true; /* it came before, on an earlier link */
     const bool streams = session->push == ZCOLL_STREAMING;
     if (push->index > session->received || (!streams && session->push > ZCOLL_STAGING) ||
-        !(streams ? apply(self, session, push->payload, push->size) : stage(self, session, push)))
+        !(streams ? apply(self, session, walk_of_push(session, push)) : stage(self, session, push)))
         return false;
     session->received++;
     if (streams && push->last)

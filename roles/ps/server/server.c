@@ -124,10 +124,9 @@ static outcome_t take_pull(zcoll_server_t *self, zcoll_session_t *session,
     char *room = link->ops->reserve(link, size);
     if (!room)
         return FULL;
-    zcoll_pull_fill(self, pull, room);
     zcoll_ps_commit(link, &(zcoll_ps_message_t){.verb = ZCOLL_PS_ANSWER,
                                                 .sequence = pull->sequence,
-                                                .payload = room,
+                                                .payload = zcoll_pull_values(self, pull, room),
                                                 .size = size});
     return TAKEN;
 }

@@ -27,6 +27,7 @@ typedef struct {
     zcoll_push_state_t push;
     uint64_t received; /* PUSH messages */
     uint64_t admitted; /* its last request whose pushes are applied, or being so */
+    zcoll_ps_piece_t last_piece;
     char *stage;
     size_t staged, stage_capacity;
     bool asked, contributes, needs_chief, in_round;
@@ -102,7 +103,10 @@ zcoll_shard_t *zcoll_shard_find(const zcoll_server_t *self, uint64_t id);
 bool zcoll_session_take_push(zcoll_server_t *self, zcoll_session_t *session,
                              const zcoll_ps_message_t *push);
 size_t zcoll_pull_size(const zcoll_server_t *self, const zcoll_ps_message_t *pull);
-void zcoll_pull_fill(const zcoll_server_t *self, const zcoll_ps_message_t *pull, char *into);
+
+/* Returns where the values are: in `room`, or if they lie in a row, in their shard. */
+const char *zcoll_pull_values(const zcoll_server_t *self, const zcoll_ps_message_t *pull,
+                              char *room);
 
 /* Or, if they are for a round, defer them. */
 void zcoll_session_apply_staged(zcoll_server_t *self, zcoll_session_t *session);
