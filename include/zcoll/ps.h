@@ -140,8 +140,8 @@ typedef struct {
  * pull's buffer may be a push's.
  *
  * If this trainer dies or the call fails, its pushes are applied on every ps or on none, provided
- * that no ps gets more than 24 MiB / (trainers + 1) of them. Larger ones are applied as they
- * arrive, so a part may stay, and the ps logs that. */
+ * that no ps gets more than 24 MiB / (trainers + 1) of them (from a visitor, 1 MiB). Larger ones
+ * are applied as they arrive, so a part may stay, and the ps logs that. */
 ZCOLL_API zcoll_status_t zcoll_ps_push_pull(zcoll_ps_t *ps, const zcoll_ps_item_t *pushes,
                                             size_t push_count, const zcoll_ps_item_t *pulls,
                                             size_t pull_count, const zcoll_ps_options_t *options);

@@ -112,7 +112,7 @@ static void end(zcoll_exchange_t *self, zcoll_errand_t *errand)
 void zcoll_exchange_cancel(zcoll_exchange_t *self, zcoll_errand_t *errand,
                            const zcoll_cause_t *cause)
 {
-    for (int ps = 0; errand == running(self) && ps < self->ps_count; ps++)
+    for (int ps = 0; errand->sequence && ps < self->ps_count; ps++)
         if (self->lanes[ps].run.lands)
             self->lanes[ps].link->ops->release(self->lanes[ps].link);
     errand->cause = *cause;
