@@ -110,6 +110,8 @@ zcoll_layout_t *zcoll_layout_new(const zcoll_members_t *set, const zcoll_member_
             (placing_t){*member->shm ? member->node : member->process, member->process, i};
         layout->basic |= member->basic;
         layout->crowded |= member->crowded;
+        layout->crowded_cores =
+            i ? MIN(layout->crowded_cores, member->crowded_cores) : member->crowded_cores;
         cache_kib = MIN(cache_kib, member->cache_kib ? member->cache_kib : USUAL_CACHE_KIB);
     }
     for (int i = 0; i < set->size && layout->basic; i++)

@@ -21,6 +21,7 @@ typedef struct {
     int *seat_of; /* each member's seat */
     zcoll_runs_t tasks, nodes;
     bool basic;
+    int crowded_cores;    /* how many all of them share, if too few; else 0 */
     bool crowded;         /* some member shares its cores */
     size_t chunk_size;    /* bytes that one step handles */
     size_t uncached_size; /* from here on, a buffer of this rank leaves the caches between calls */

@@ -47,6 +47,7 @@ typedef struct {
 
 struct zcoll_link {
     const zcoll_link_ops_t *ops;
+    bool crowded;       /* its owner shares a core, and so its cache with many other links */
     bool closed;        /* nothing will arrive beyond what is there to peek */
     const char *damage; /* why it closed, if the peer did not simply go */
 };

@@ -43,6 +43,7 @@ void zcoll_member_write(zcoll_record_t *record, const zcoll_member_t *member)
         zcoll_record_add_flag(record, "basic", true);
     if (member->crowded)
         zcoll_record_add_flag(record, "crowded", true);
+    write_number(record, "crowded_cores", (uint64_t)member->crowded_cores);
 }
 
 static void read_text(zcoll_reader_t *reader, const char *name, char *text, size_t capacity)
@@ -66,6 +67,7 @@ void zcoll_member_read(zcoll_reader_t *reader, zcoll_member_t *member)
         .timeout_ms = (int)zcoll_read_optional(reader, "timeout_ms", INT_MAX),
         .hosts_broker = zcoll_read_flag(reader, "hosts_broker"),
         .basic = zcoll_read_flag(reader, "basic"),
+        .crowded_cores = (int)zcoll_read_optional(reader, "crowded_cores", INT_MAX),
         .crowded = zcoll_read_flag(reader, "crowded"),
     };
     if (zcoll_reader_has(reader, "launch_rank"))

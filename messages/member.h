@@ -23,9 +23,10 @@ typedef struct {
     /* Where it listens; "" for a link that it does not offer. An empty host is the broker's. */
     char shm[33], tcp[64], zmq[64];
 
-    bool basic;    /* a script, which knows the plain ring and tree alone */
-    bool crowded;  /* more ranks share its cores or its quota than fit; the broker decides */
-    int cache_kib; /* of a core's own cache; 0 if unknown */
+    bool basic;        /* a script, which knows the plain ring and tree alone */
+    bool crowded;      /* more ranks share its cores or its quota than fit; the broker decides */
+    int crowded_cores; /* how many cores those ranks then share; 0 if only a quota crowds them */
+    int cache_kib;     /* of a core's own cache; 0 if unknown */
     int shared_cache_kib, shared_cache_cores; /* the last level, and its sharers; 0 if unknown */
 
     int quota_millicores; /* of CPU time, for all with its `quota_cgroup`; 0: no limit */

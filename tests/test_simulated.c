@@ -13,6 +13,7 @@ static simulation_t random_simulation(uint64_t seed, int min_size)
     const size_t spread = random_below(&random, 4) ? 6 : MAX_SIZE - (size_t)min_size;
     const int size = min_size + (int)random_below(&random, spread);
     return (simulation_t){
+        .crowded = seed % 4 == 1,
         .seed = seed,
         .size = size,
         .nodes = random_below(&random, 2) ? 1 + (int)random_below(&random, (size_t)size) : 0,

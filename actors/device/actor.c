@@ -105,7 +105,8 @@ static void begin_generation(void *context, const zcoll_roster_t *roster, int ra
     free(self->roster);
     self->roster = zcoll_duplicate(roster, zcoll_roster_size(roster->size));
     if (self->roster && zcoll_switchboard_open(self->switchboard, self->roster, rank) == ZCOLL_OK)
-        zcoll_mailbox_post(&self->driver.news, ZCOLL_NEWS_ROSTER, 0, self->roster, NULL, 0);
+        zcoll_mailbox_post(&self->driver.news, ZCOLL_NEWS_ROSTER, (uint32_t)rank, self->roster,
+                           NULL, 0);
     else
         end_generation(self, &zcoll_no_memory);
     zcoll_questions_set_obstacle(&self->questions, "");

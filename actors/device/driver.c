@@ -97,7 +97,17 @@ void zcoll_driver_post_abort(zcoll_driver_t *driver, const zcoll_abort_t *abort)
     zcoll_bell_ring(driver->actor_bell);
 }
 
-static void apply(const zcoll_driver_t *driver, const zcoll_letter_t *letter)
+static void find_place(zcoll_core_watch_t *watch, const zcoll_roster_t *roster, int rank)
+{
+    *watch = (zcoll_core_watch_t){0};
+    for (int other = 0; other < roster->size; other++) {
+        const bool is_neighbour = roster->members[other].node == roster->members[rank].node;
+        watch->neighbours += is_neighbour;
+        watch->place += is_neighbour && other < rank;
+    }
+}
+
+static void apply(zcoll_driver_t *driver, const zcoll_letter_t *letter)
 {
     zcoll_engine_t *engine = driver->engine;
     const zcoll_abort_t *abort = (const void *)letter->bytes;
@@ -112,6 +122,7 @@ static void apply(const zcoll_driver_t *driver, const zcoll_letter_t *letter)
         break;
     case ZCOLL_NEWS_ROSTER:
         zcoll_engine_set_roster(engine, letter->pointer);
+        find_place(&driver->core, letter->pointer, (int)letter->number);
         break;
     case ZCOLL_NEWS_LINK:
         zcoll_engine_add_link(engine, (int)letter->number, letter->pointer);
@@ -308,8 +319,10 @@ static bool run_a_while(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, 
         idle_since = idle_since ? idle_since : now;
         if (now > idle_since + spin)
             return true;
-        if (crowded)
+        if (!outcome)
             sched_yield();
+        else if (crowded)
+            zcoll_yield_at_home(&driver->core, now);
         else if (yields || now > idle_since + YIELD_AFTER)
             zcoll_yield_or_move(&driver->core, now);
     }

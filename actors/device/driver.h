@@ -12,7 +12,7 @@
 
 typedef enum {
     ZCOLL_NEWS_RECORD,   /* bytes: from the broker */
-    ZCOLL_NEWS_ROSTER,   /* pointer */
+    ZCOLL_NEWS_ROSTER,   /* number: this rank; pointer */
     ZCOLL_NEWS_LINK,     /* number: the rank; pointer */
     ZCOLL_NEWS_LINK_END, /* number: the rank; bytes: why, or none */
     ZCOLL_NEWS_TROUBLE,  /* bytes: why the broker cannot be reached, or none */

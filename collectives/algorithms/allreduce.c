@@ -9,6 +9,9 @@ enum {
     /* And up to this many, a few ranks do better with two direct rounds. */
     MEDIUM_ON_ONE_NODE = 2 * 1024 * 1024,
 
+    /* Beyond this many ranks on shared cores, a star beats everyone talking to everyone. */
+    MAX_CROWDED_EXCHANGE = 4,
+
     /* What a node reduces before crossing the network. With many nodes it grows, to keep pieces
      * worth a round; less so for 16-bit floats, whose partial results need memory of their own. */
     NODE_WINDOW = 4 * 1024 * 1024,
@@ -114,6 +117,24 @@ static void write_exchange(zcoll_schedule_t *schedule, const zcoll_vector_t *vec
     zcoll_fold(schedule, vector);
 }
 
+/* The first rank reduces everything. That makes the fewest chunks, which is what counts when ranks
+ * take turns on a core. It also does half of all the work, so two cores are as many as it can use.
+ */
+static void write_star(zcoll_schedule_t *schedule)
+{
+    const zcoll_vector_t window =
+        window_vector(schedule, chunk_count(schedule, accumulator_type(schedule)));
+    const zcoll_vector_t *vector = &window;
+    if (schedule->layout->self > 0) {
+        add_send(schedule, vector->own, 0, vector->count);
+        add_receive(schedule, 0, vector->result, vector->count);
+        return;
+    }
+    zcoll_fold(schedule, vector);
+    for (int member = 1; member < schedule->layout->size; member++)
+        add_send(schedule, vector->result, member, vector->count);
+}
+
 /* A ring takes two rounds for each node, and doubling sends the whole vector in each of its few.
  * A round costs about as much as SMALL_BETWEEN_NODES bytes do. */
 static bool doubling_beats_a_ring(const zcoll_schedule_t *schedule, size_t bytes)
@@ -144,7 +165,13 @@ void zcoll_write_allreduce(zcoll_schedule_t *schedule)
     const bool two_rounds_win =
         !plain && !small && nodes == 1 && few && size > 2 && bytes <= MEDIUM_ON_ONE_NODE;
 
-    if (one_chunk_each || (small && few && bytes * (size_t)(size - 1) <= SMALL_BETWEEN_NODES)) {
+    const bool star_wins = !plain && few && size > MAX_CROWDED_EXCHANGE &&
+                           layout->crowded_cores > 0 && layout->crowded_cores <= 2;
+
+    if (star_wins) {
+        write_star(schedule);
+    } else if (one_chunk_each ||
+               (small && few && bytes * (size_t)(size - 1) <= SMALL_BETWEEN_NODES)) {
         write_exchange(schedule, &whole);
     } else if (size == 1 || flags & ZCOLL_FLAG_REPRODUCIBLE || two_rounds_win) {
         zcoll_write_direct_allreduce(schedule);

@@ -71,8 +71,12 @@ static void write_allgather(zcoll_schedule_t *schedule)
 
 static void write_reduce_scatter(zcoll_schedule_t *schedule)
 {
-    if (schedule->args->signature.flags & ZCOLL_FLAG_REPRODUCIBLE || schedule->layout->size == 1 ||
-        (schedule->layout->size <= ZCOLL_FEW_RANKS && blocks_are_small(schedule)))
+    /* Each hop of a ring waits for the last, and on shared cores for that rank's next turn. */
+    const zcoll_layout_t *layout = schedule->layout;
+    const bool takes_turns =
+        layout->crowded && layout->nodes.count == 1 && !ring_is_forced(schedule);
+    if (schedule->args->signature.flags & ZCOLL_FLAG_REPRODUCIBLE || layout->size == 1 ||
+        (layout->size <= ZCOLL_FEW_RANKS && (takes_turns || blocks_are_small(schedule))))
         zcoll_write_direct_reduce_scatter(schedule);
     else
         zcoll_write_ring_reduce_scatter(schedule);

@@ -16,6 +16,7 @@ void zcoll_engine_add_link(zcoll_engine_t *engine, int rank, zcoll_link_t *link)
     else
         LL_PREPEND2(engine->linked, peer, next_linked);
     peer->link = link;
+    link->crowded = zcoll_engine_crowded(engine);
     zcoll_forget_unreachable(peer);
     for (const zcoll_group_t *group = engine->groups; group; group = group->hh.next)
         zcoll_group_pass_on_failure(engine, group, peer);

@@ -22,6 +22,9 @@ enum {
 /* Message counts wrap. They start just short of that, so a fault there could not lie hidden. */
 static const uint32_t FIRST_COUNT = UINT32_MAX - 2 * SLOTS + 1;
 
+/* In a slot's sizes: the payloads begin at the start of `data` again. */
+static const uint32_t REWOUND = 1U << 31;
+
 enum { WANTS_MESSAGE = 1, WANTS_ROOM = 2 };
 
 /* A tiny message crosses cores as one cache line: turn, payload, then header. */
@@ -49,6 +52,7 @@ typedef struct {
     size_t incoming_size;           /* as checked by peek */
     unsigned news;                  /* what the peer may be sleeping for */
     bool lacked_room;
+    uint32_t rewound; /* for the next slot */
 } shm_link_t;
 
 /* Where a payload starts if the one before ended at `position`: never across the ring's end. */
@@ -84,12 +88,29 @@ static bool has_room(const shm_link_t *self, size_t size)
                 DATA_SIZE);
 }
 
+static void see_releases(shm_link_t *self)
+{
+    self->released_seen =
+        FIRST_COUNT + atomic_load_explicit(&self->out->released, memory_order_acquire);
+}
+
+/* Walking through all of many rings would push them out of the cache, and touch every page. */
+static void rewind_if_empty(shm_link_t *self)
+{
+    see_releases(self);
+    if (self->released_seen == self->sent) {
+        self->written = roundup(self->written, DATA_SIZE);
+        self->rewound = REWOUND;
+    }
+}
+
 static void *reserve(zcoll_link_t *link, size_t size)
 {
     shm_link_t *self = (shm_link_t *)link;
+    if (link->crowded && size > INLINE_SIZE)
+        rewind_if_empty(self);
     if (!has_room(self, size)) {
-        self->released_seen =
-            FIRST_COUNT + atomic_load_explicit(&self->out->released, memory_order_acquire);
+        see_releases(self);
         if (!has_room(self, size)) {
             self->lacked_room = true;
             return NULL;
@@ -121,7 +142,8 @@ static void commit(zcoll_link_t *link, const zcoll_packed_header_t *header, cons
     if (size && payload != room)
         memcpy(room, payload, size);
     memcpy(header_of(slot, size), header->bytes, header->size);
-    slot->sizes = (uint32_t)(size << 8 | header->size);
+    slot->sizes = (uint32_t)(size << 8 | header->size) | self->rewound;
+    self->rewound = 0;
     self->written_before[self->sent % SLOTS] = self->written;
     self->written = end_of(self->written, size);
     atomic_store_explicit(&slot->turn, ++self->sent, memory_order_release);
@@ -136,7 +158,9 @@ static bool peek(zcoll_link_t *link, zcoll_frame_t *frame)
     slot_t *slot = &self->in->slots[self->received % SLOTS];
     if (atomic_load_explicit(&slot->turn, memory_order_acquire) != self->received + 1)
         return false;
-    const uint32_t sizes = slot->sizes;
+    const uint32_t sizes = slot->sizes & ~REWOUND;
+    if (slot->sizes & REWOUND)
+        self->read = roundup(self->read, DATA_SIZE);
     self->incoming_size = sizes >> 8;
     if (self->incoming_size > ZCOLL_MAX_PAYLOAD || (sizes & 0xff) > ZCOLL_MAX_HEADER) {
         link->closed = true;

@@ -48,9 +48,13 @@ static void mark_crowds(void **sorted, int count, int (*compare)(const void *, c
     for (int first = 0, end = 0; first < count; first = end) {
         while (end < count && compare(sorted + first, sorted + end) == 0)
             end++;
-        const bool crowded = end - first > room(sorted + first, end - first);
-        for (int i = first; crowded && i < end; i++)
-            ((zcoll_attendee_t *)sorted[i])->member.crowded = true;
+        const int places = room(sorted + first, end - first);
+        for (int i = first; end - first > places && i < end; i++) {
+            zcoll_member_t *member = &((zcoll_attendee_t *)sorted[i])->member;
+            member->crowded = true;
+            if (room == room_on_cores)
+                member->crowded_cores = places;
+        }
     }
 }
 
@@ -61,6 +65,7 @@ void zcoll_find_crowding(zcoll_run_t *run)
     for (zcoll_attendee_t *attendee = run->attendees; attendee; attendee = attendee->hh.next)
         if (attendee->chosen) {
             attendee->member.crowded = false;
+            attendee->member.crowded_cores = 0;
             chosen[count++] = attendee;
         }
     qsort(chosen, (size_t)count, sizeof *chosen, compare_cgroups);

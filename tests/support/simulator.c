@@ -128,6 +128,8 @@ static void add_member(simulator_t *self, int rank)
                                   .node = (uint64_t)(task % MAX(simulation->nodes, 1)),
                                   /* So that some ranks stream even modest outputs. */
                                   .shared_cache_kib = rank % 2,
+                                  .crowded = simulation->crowded,
+                                  .crowded_cores = simulation->crowded ? 2 : 0,
                                   .basic = simulation->basic};
     member_t *member = &self->members[rank];
     *member = (member_t){

@@ -15,6 +15,7 @@ typedef struct {
     int size;
     int nodes, tasks; /* ranks are dealt out among so many; 0: one node, and a task for each rank */
     bool basic;
+    bool crowded; /* all ranks share two cores */
     simulated_memory_t memory;
     int fail_after; /* that transfer, counted over all ranks, aborts its rank's world; 0: none */
 } simulation_t;
