@@ -74,6 +74,9 @@ void zcoll_driver_post_abort(zcoll_driver_t *driver, const zcoll_abort_t *abort)
 /* Has a switchboard's news posted to the driver. */
 zcoll_switchboard_host_t zcoll_driver_switchboard_host(zcoll_driver_t *driver);
 
+/* Under the lock. */
+void zcoll_driver_read_letters(zcoll_driver_t *driver);
+
 /* Around every use of the engine. Leaving hands pending work to whoever should go on with it. */
 void zcoll_driver_enter(zcoll_driver_t *driver);
 void zcoll_driver_leave(zcoll_driver_t *driver);
