@@ -1,7 +1,6 @@
 #include "actors/attendance.h"
 
 #include "actors/device/identity.h"
-#include "actors/settings/joining.h"
 #include "support/basics.h"
 #include "support/bell.h"
 #include "support/forks.h"
@@ -23,10 +22,7 @@ void zcoll_attendance_warn(const zcoll_attendance_t *self, const char *format, .
     va_end(arguments);
     zcoll_cause_t printable;
     zcoll_cause_set(&printable, ZCOLL_OK, "%s", text);
-    if (self->log)
-        self->log(self->user, printable.text);
-    else
-        (void)fprintf(stderr, "zcoll: %s\n", printable.text);
+    zcoll_warn(self->log, self->user, printable.text);
 }
 
 void zcoll_attendance_fail(zcoll_attendance_t *self, zcoll_status_t status)
@@ -169,18 +165,6 @@ static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
 }
 
 /* ---- Life cycle ---- */
-
-zcoll_status_t zcoll_with_config(const zcoll_config_t *config,
-                                 zcoll_status_t (*use)(const zcoll_config_t *, void *), void *with)
-{
-    if (config)
-        return use(config, with);
-    zcoll_config_t *from_env;
-    ZCOLL_TRY(zcoll_config_from_env(&from_env));
-    const zcoll_status_t status = use(from_env, with);
-    zcoll_config_destroy(&from_env);
-    return status;
-}
 
 static zcoll_status_t take_place(zcoll_attendance_t *self, const zcoll_config_t *config)
 {

@@ -3,9 +3,12 @@
 #pragma once
 
 #include "actors/actor.h"
-#include "actors/device/driver.h"
+#include "actors/device/switchboard.h"
+#include "actors/mailbox.h"
+#include "actors/settings/joining.h"
 #include "messages/task.h"
 #include "roles/registry.h"
+#include "support/condition.h"
 
 #include <pthread.h>
 
@@ -65,10 +68,6 @@ typedef struct {
     bool has_routed_links;  /* which move only when the actor takes a turn, so nobody should spin */
     zcoll_actor_t *actor;
 } zcoll_attendance_t;
-
-/* Call `use` with the config, or with the environment's if that is NULL. */
-zcoll_status_t zcoll_with_config(const zcoll_config_t *config,
-                                 zcoll_status_t (*use)(const zcoll_config_t *, void *), void *with);
 
 /* Whatever either returns, it can be stopped and freed. Without a broker there is no actor. */
 zcoll_status_t zcoll_attendance_init(zcoll_attendance_t *self, const zcoll_config_t *config,

@@ -52,3 +52,11 @@ void zcoll_append(char *text, size_t capacity, const char *format, ...)
     (void)vsnprintf(text + used, capacity - used, format, values);
     va_end(values);
 }
+
+void zcoll_warn(void (*log)(void *context, const char *line), void *context, const char *line)
+{
+    if (log)
+        log(context, line);
+    else
+        (void)fprintf(stderr, "zcoll: %s\n", line);
+}

@@ -36,5 +36,8 @@ __attribute__((cold)) ZCOLL_PRINTF(1) void zcoll_error_set(const char *format, .
             return tried;                                                                          \
     } while (0)
 
+/* To a config's `log`, or to stderr if that is NULL. */
+void zcoll_warn(void (*log)(void *context, const char *line), void *context, const char *line);
+
 /* Add to the string in `text`, as far as it fits. */
 ZCOLL_PRINTF(3) void zcoll_append(char *text, size_t capacity, const char *format, ...);

@@ -60,10 +60,7 @@ static void warn_of_damage(const zcoll_set_t *set, const zcoll_checkpoint_info_t
     zcoll_cause_t line;
     zcoll_cause_set(&line, ZCOLL_OK, "resuming from %s (step %" PRIu64 "), since %s", info->name,
                     info->step, info->skipped);
-    if (set)
-        set->device->host.warn(set->device, line.text);
-    else
-        (void)fprintf(stderr, "zcoll: %s\n", line.text);
+    zcoll_warn(set ? set->device->log : NULL, set ? set->device->log_context : NULL, line.text);
 }
 
 static zcoll_status_t load(const zcoll_set_t *set, const char *folder, const zcoll_array_t *arrays,

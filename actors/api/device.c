@@ -120,8 +120,9 @@ static zcoll_status_t set_up(zcoll_device_t *self, const zcoll_config_t *config)
     return zcoll_actor_start(&self->actor, &(zcoll_behaviour_t){zcoll_device_turn, self, false});
 }
 
-static zcoll_status_t create(zcoll_device_t **device, const zcoll_config_t *config)
+static zcoll_status_t create(const zcoll_config_t *config, void *place)
 {
+    zcoll_device_t **device = place;
     const int size = MAX(config->size, 1);
     ZCOLL_TRY(check_config(config, size));
     zcoll_device_t *self = *device = calloc(1, sizeof *self);
@@ -150,13 +151,7 @@ zcoll_status_t zcoll_device_new(zcoll_device_t **device, const zcoll_config_t *c
     if (!device)
         return zcoll_fail(ZCOLL_EINVAL, "the place for the device is NULL");
     *device = NULL;
-    if (config)
-        return create(device, config);
-    zcoll_config_t *from_env;
-    ZCOLL_TRY(zcoll_config_from_env(&from_env));
-    const zcoll_status_t status = create(device, from_env);
-    zcoll_config_destroy(&from_env);
-    return status;
+    return zcoll_with_config(config, create, device);
 }
 
 void zcoll_device_destroy(zcoll_device_t **device)

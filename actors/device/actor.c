@@ -2,8 +2,6 @@
 #include "actors/device/device.h"
 #include "support/bell.h"
 
-#include <stdio.h>
-
 typedef enum { TELL_BROKER, NEED_LINK } errand_t;
 
 /* ---- For the engine, on any thread ---- */
@@ -27,10 +25,7 @@ static void tell_broker(void *context, zcoll_record_t *record)
 static void warn(void *context, const char *line)
 {
     const zcoll_device_t *self = context;
-    if (self->log)
-        self->log(self->log_context, line);
-    else
-        (void)fprintf(stderr, "zcoll: %s\n", line);
+    zcoll_warn(self->log, self->log_context, line);
 }
 
 static void observe(void *context, uint32_t channel, const zcoll_args_t *args,

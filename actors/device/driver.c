@@ -16,23 +16,6 @@ static const double IDLE = 10e-3; /* after so long without a call, look for fail
 
 enum { SPINS_A_CLOCK = 64 };
 
-void zcoll_condition_init(pthread_cond_t *condition)
-{
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
-void zcoll_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double until)
-{
-    double seconds;
-    const double fraction = modf(fmin(until, zcoll_now() + 3600), &seconds);
-    pthread_cond_timedwait(condition, lock,
-                           &(struct timespec){(time_t)seconds, (long)(fraction * 1e9)});
-}
-
 bool zcoll_driver_init(zcoll_driver_t *driver, int actor_bell, const zcoll_config_t *config)
 {
     *driver = (zcoll_driver_t){.lock = PTHREAD_MUTEX_INITIALIZER,

@@ -9,6 +9,7 @@
 #include "actors/mailbox.h"
 #include "collectives/engine.h"
 #include "messages/activity.h"
+#include "support/condition.h"
 
 typedef enum {
     ZCOLL_NEWS_RECORD,   /* bytes: from the broker */
@@ -97,10 +98,3 @@ void zcoll_driver_assist(zcoll_driver_t *driver, zcoll_pollset_t *set);
 
 /* For the actor; without the links. */
 zcoll_activity_t zcoll_driver_activity(zcoll_driver_t *driver);
-
-/* Wait on a condition that uses the monotonic clock, until the time. */
-void zcoll_condition_init(pthread_cond_t *condition);
-void zcoll_condition_wait(pthread_cond_t *condition, pthread_mutex_t *lock, double until);
-
-/* How often a waiting thread asks whether it is interrupted, in seconds. */
-#define ZCOLL_INTERRUPT_INTERVAL 0.1

@@ -45,3 +45,15 @@ zcoll_status_t zcoll_config_find_broker(const zcoll_config_t *config, zcoll_endp
     zcoll_broker_set_linger(*embedded, LEADER_LINGER);
     return ZCOLL_OK;
 }
+
+zcoll_status_t zcoll_with_config(const zcoll_config_t *config,
+                                 zcoll_status_t (*use)(const zcoll_config_t *, void *), void *with)
+{
+    if (config)
+        return use(config, with);
+    zcoll_config_t *from_env;
+    ZCOLL_TRY(zcoll_config_from_env(&from_env));
+    const zcoll_status_t status = use(from_env, with);
+    zcoll_config_destroy(&from_env);
+    return status;
+}

@@ -69,7 +69,7 @@ typedef struct zcoll_flow {
     zcoll_parcel_t *aside;
 } zcoll_flow_t;
 
-typedef enum { ZCOLL_COLLECTIVES, ZCOLL_SENDS, ZCOLL_RECEIVES } zcoll_queue_kind_t;
+enum { ZCOLL_COLLECTIVES, ZCOLL_SENDS, ZCOLL_RECEIVES };
 
 typedef struct {
     uint64_t key;
