@@ -77,7 +77,11 @@ static zcoll_record_t join_record(int rank, int size)
                              .pid = 100000 + rank,
                              .process = zcoll_hash(&rank, sizeof rank, 1),
                              .node = zcoll_hash(&host, sizeof host, 2),
-                             .cache_kib = 1024};
+                             .pid_space = zcoll_hash(&host, sizeof host, 3),
+                             .timeout_ms = 10000,
+                             .cache_kib = 1024,
+                             .shared_cache_kib = 32768,
+                             .shared_cache_cores = 8};
     zcoll_append(member.host, sizeof member.host, "node%04d.cluster.example", host);
     zcoll_append(member.tcp, sizeof member.tcp, "198.51.100.%d:%d", host % 256, 30000 + rank);
     zcoll_append(member.zmq, sizeof member.zmq, "198.51.100.%d:%d", host % 256, 47000 + rank);
