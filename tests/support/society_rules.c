@@ -76,32 +76,43 @@ static void check_commit(society_t *self, const commit_t *new)
     self->tally->forks++;
 }
 
+static commit_t read_commit(zcoll_reader_t *record)
+{
+    zcoll_roster_t *roster = zcoll_roster_read(record);
+    assert_non_null(roster);
+    commit_t commit = {
+        .run = roster->run, .generation = roster->generation, .standing = roster->standing};
+    memcpy(commit.formation, roster->formation, sizeof roster->formation);
+    for (int rank = 0; rank < roster->size; rank++)
+        if (roster->members[rank].id)
+            commit.people |= 1U << (roster->members[rank].id - 1);
+    free(roster);
+    return commit;
+}
+
+/* A first roster is sent again to a member that missed it, also while a proposal is open. */
+static void note_commit(society_t *self, commit_t commit)
+{
+    for (int i = 0; i < self->commit_count; i++)
+        if (memcmp(self->commits[i].formation, commit.formation, sizeof commit.formation) == 0)
+            return;
+    check_commit(self, &commit);
+    require(self, self->commit_count < MAX_COMMITS);
+    self->commits[self->commit_count++] = commit;
+}
+
 void society_watch_broker(society_t *self, const zcoll_record_t *sent)
 {
     zcoll_reader_t record;
     zcoll_reader_open(&record, sent->bytes, sent->size);
     self->tally->evictions +=
         zcoll_reader_is(&record, "gone") && zcoll_read_flag(&record, "evicted");
-    if (zcoll_reader_is(&record, "proposal") || zcoll_reader_is(&record, "roster")) {
-        zcoll_roster_t *roster = zcoll_roster_read(&record);
-        assert_non_null(roster);
-        self->proposed = (commit_t){.run = roster->run, .generation = roster->generation};
-        memcpy(self->proposed.formation, roster->formation, sizeof roster->formation);
-        for (int rank = 0; rank < roster->size; rank++)
-            if (roster->members[rank].id)
-                self->proposed.people |= 1U << (roster->members[rank].id - 1);
-        self->proposed.standing = roster->standing;
-        free(roster);
-    }
-    bool is_new = zcoll_reader_is(&record, "commit") || zcoll_reader_is(&record, "roster");
-    for (int i = 0; i < self->commit_count && is_new; i++)
-        is_new = memcmp(self->commits[i].formation, self->proposed.formation,
-                        ZCOLL_FORMATION_ID_SIZE) != 0;
-    if (is_new) {
-        check_commit(self, &self->proposed);
-        require(self, self->commit_count < MAX_COMMITS);
-        self->commits[self->commit_count++] = self->proposed;
-    }
+    if (zcoll_reader_is(&record, "proposal"))
+        self->proposed = read_commit(&record);
+    else if (zcoll_reader_is(&record, "commit"))
+        note_commit(self, self->proposed);
+    else if (zcoll_reader_is(&record, "roster"))
+        note_commit(self, read_commit(&record));
     zcoll_reader_close(&record);
 }
 
