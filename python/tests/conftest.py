@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -18,3 +19,9 @@ def no_settings_from_outside():
     )
     for name in (*launchers, *(f"ZCOLL_{setting}" for setting in settings)):
         os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_works():
+    # A shell starts background jobs with it ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

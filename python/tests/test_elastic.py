@@ -155,8 +155,7 @@ except BaseException as error:
     ],
 )
 def test_errors_that_a_regroup_cannot_cure_end_the_loop(body, error, calls):
-    handler = "signal.signal(signal.SIGINT, signal.default_int_handler)"
-    reports = reports_of("-n 2", handler + FAILING.format(body))
+    reports = reports_of("-n 2", FAILING.format(body))
     assert [*reports.values()] == [{"calls": calls, "error": error}] * 2
 
 

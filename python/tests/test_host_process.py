@@ -17,7 +17,6 @@ import zcoll
 
 PRELUDE = """
 import os, signal, sys, threading, zcoll
-signal.signal(signal.SIGINT, signal.default_int_handler)
 device = zcoll.Device()
 world = device.world
 """
