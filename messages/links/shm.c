@@ -13,6 +13,7 @@
 enum {
     SLOTS = 256,
     DATA_SIZE = 2 * ZCOLL_MAX_PAYLOAD, /* so that any payload fits, wherever the ring stands */
+    SHUTTLES = 4,
     INLINE_SIZE = 64,
     LINE = 64,
     APART = 128, /* prefetchers fetch cache lines in pairs */
@@ -22,15 +23,15 @@ enum {
 /* Message counts wrap. They start just short of that, so a fault there could not lie hidden. */
 static const uint32_t FIRST_COUNT = UINT32_MAX - 2 * SLOTS + 1;
 
-/* In a slot's sizes: the payloads begin at the start of `data` again. */
-static const uint32_t REWOUND = 1U << 31;
+/* The parts of a slot's `form`. */
+enum { SIZE_SHIFT = 8, SHUTTLE_SHIFT = 27, SHUTTLE_MASK = 7, REWOUND = 1 << 30 };
 
 enum { WANTS_MESSAGE = 1, WANTS_ROOM = 2 };
 
 /* A tiny message crosses cores as one cache line: turn, payload, then header. */
 typedef struct {
     _Alignas(APART) _Atomic uint32_t turn; /* how many messages have been sent, with this one */
-    uint32_t sizes;                        /* of the payload << 8 | of the header */
+    uint32_t form; /* the sizes of header and payload; its shuttle; whether `data` begins anew */
     char bytes[INLINE_SIZE + ZCOLL_MAX_HEADER];
 } slot_t;
 
@@ -42,17 +43,31 @@ typedef struct {
     _Alignas(4096) char data[DATA_SIZE];
 } ring_t;
 
+/* A shuttle is a buffer that belongs to whoever received it last. Its lines have just moved to that
+ * core, so a reply written there need not win them back, as one in the ring must. Where data flows
+ * both ways, that saves every second trip between the caches. They are numbered from 1. */
+typedef struct {
+    ring_t rings[2];
+    char shuttles[SHUTTLES][ZCOLL_MAX_PAYLOAD];
+} memory_t;
+
 typedef struct {
     zcoll_link_t link;
-    ring_t *rings, *out, *in;
+    memory_t *memory;
+    ring_t *out, *in;
     int peer_bell;
     uint32_t sent, released_seen, received;
-    uint64_t written, read;         /* bytes of data, with padding, since the start */
-    uint64_t written_before[SLOTS]; /* `written` when each slot was filled */
-    size_t incoming_size;           /* as checked by peek */
-    unsigned news;                  /* what the peer may be sleeping for */
+    uint64_t written, read; /* bytes of data, with padding, since the start */
+    uint8_t held[SHUTTLES]; /* the latest last */
+    unsigned held_count;
+    unsigned loading;     /* the shuttle for the next payload that needs one, or 0 */
+    const char *incoming; /* as checked by peek */
+    size_t incoming_size;
+    unsigned incoming_shuttle;
+    unsigned news; /* what the peer may be sleeping for */
     bool lacked_room;
-    uint32_t rewound; /* for the next slot */
+    uint32_t rewound;               /* for the next slot */
+    uint64_t written_before[SLOTS]; /* `written` when each slot was filled */
 } shm_link_t;
 
 /* Where a payload starts if the one before ended at `position`: never across the ring's end. */
@@ -64,14 +79,7 @@ static uint64_t start_of(uint64_t position, size_t size)
 
 static uint64_t end_of(uint64_t position, size_t size)
 {
-    return size <= INLINE_SIZE ? position
-                               : start_of(position, size) + (size + LINE - 1) / LINE * LINE;
-}
-
-static char *payload_of(ring_t *ring, uint32_t index, uint64_t position, size_t size)
-{
-    return size <= INLINE_SIZE ? ring->slots[index % SLOTS].bytes
-                               : ring->data + start_of(position, size) % DATA_SIZE;
+    return start_of(position, size) + (size + LINE - 1) / LINE * LINE;
 }
 
 static char *header_of(slot_t *slot, size_t payload_size)
@@ -79,13 +87,13 @@ static char *header_of(slot_t *slot, size_t payload_size)
     return slot->bytes + (payload_size <= INLINE_SIZE ? payload_size : 0);
 }
 
-static bool has_room(const shm_link_t *self, size_t size)
+static bool has_room(const shm_link_t *self, size_t size_in_ring)
 {
     const uint32_t unreleased = self->sent - self->released_seen;
-    return unreleased == 0 ||
-           (unreleased < SLOTS &&
-            end_of(self->written, size) - self->written_before[self->released_seen % SLOTS] <=
-                DATA_SIZE);
+    return unreleased < SLOTS && (size_in_ring == 0 || unreleased == 0 ||
+                                  end_of(self->written, size_in_ring) -
+                                          self->written_before[self->released_seen % SLOTS] <=
+                                      DATA_SIZE);
 }
 
 static void see_releases(shm_link_t *self)
@@ -104,19 +112,39 @@ static void rewind_if_empty(shm_link_t *self)
     }
 }
 
+static char *room_for(const shm_link_t *self, size_t size)
+{
+    return size <= INLINE_SIZE ? self->out->slots[self->sent % SLOTS].bytes
+           : self->loading     ? self->memory->shuttles[self->loading - 1]
+                               : self->out->data + start_of(self->written, size) % DATA_SIZE;
+}
+
 static void *reserve(zcoll_link_t *link, size_t size)
 {
     shm_link_t *self = (shm_link_t *)link;
-    if (link->crowded && size > INLINE_SIZE)
+    if (size > INLINE_SIZE && !self->loading && self->held_count)
+        self->loading = self->held[--self->held_count];
+    const size_t size_in_ring = size <= INLINE_SIZE || self->loading ? 0 : size;
+    if (link->crowded && size_in_ring)
         rewind_if_empty(self);
-    if (!has_room(self, size)) {
+    if (!has_room(self, size_in_ring)) {
         see_releases(self);
-        if (!has_room(self, size)) {
+        if (!has_room(self, size_in_ring)) {
             self->lacked_room = true;
             return NULL;
         }
     }
-    return payload_of(self->out, self->sent, self->written, size);
+    return room_for(self, size);
+}
+
+/* Win a line before the store that needs it. */
+static inline void claim(const void *line)
+{
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
 }
 
 /* The fence pairs with the one in arm(): either the peer sees our news, or we see its wish. */
@@ -128,6 +156,8 @@ static bool flush(zcoll_link_t *link)
         if ((atomic_load_explicit(&self->out->reader_wants, memory_order_relaxed) & self->news) &&
             atomic_exchange(&self->out->reader_wants, 0))
             zcoll_bell_ring(self->peer_bell);
+        if (self->news & WANTS_MESSAGE)
+            claim(&self->out->slots[self->sent % SLOTS]);
         self->news = 0;
     }
     return true;
@@ -138,14 +168,20 @@ static void commit(zcoll_link_t *link, const zcoll_packed_header_t *header, cons
 {
     shm_link_t *self = (shm_link_t *)link;
     slot_t *slot = &self->out->slots[self->sent % SLOTS];
-    char *room = payload_of(self->out, self->sent, self->written, size);
+    uint32_t form = (uint32_t)(size << SIZE_SHIFT | header->size) | self->rewound;
+    char *room = room_for(self, size);
     if (size && payload != room)
         memcpy(room, payload, size);
-    memcpy(header_of(slot, size), header->bytes, header->size);
-    slot->sizes = (uint32_t)(size << 8 | header->size) | self->rewound;
     self->rewound = 0;
     self->written_before[self->sent % SLOTS] = self->written;
-    self->written = end_of(self->written, size);
+    if (size > INLINE_SIZE && self->loading) {
+        form |= self->loading << SHUTTLE_SHIFT;
+        self->loading = 0;
+    } else if (size > INLINE_SIZE) {
+        self->written = end_of(self->written, size);
+    }
+    memcpy(header_of(slot, size), header->bytes, header->size);
+    slot->form = form;
     atomic_store_explicit(&slot->turn, ++self->sent, memory_order_release);
     self->news |= WANTS_MESSAGE;
     if (size >= URGENT_SIZE)
@@ -158,36 +194,46 @@ static bool peek(zcoll_link_t *link, zcoll_frame_t *frame)
     slot_t *slot = &self->in->slots[self->received % SLOTS];
     if (atomic_load_explicit(&slot->turn, memory_order_acquire) != self->received + 1)
         return false;
-    const uint32_t sizes = slot->sizes & ~REWOUND;
-    if (slot->sizes & REWOUND)
-        self->read = roundup(self->read, DATA_SIZE);
-    self->incoming_size = sizes >> 8;
-    if (self->incoming_size > ZCOLL_MAX_PAYLOAD || (sizes & 0xff) > ZCOLL_MAX_HEADER) {
+    const uint32_t form = slot->form, shuttle = form >> SHUTTLE_SHIFT & SHUTTLE_MASK;
+    const size_t size = form % (1U << SHUTTLE_SHIFT) >> SIZE_SHIFT;
+    const size_t header_size = form % (1U << SIZE_SHIFT);
+    if (size > ZCOLL_MAX_PAYLOAD || header_size > ZCOLL_MAX_HEADER ||
+        (shuttle && (shuttle > SHUTTLES || self->held_count == SHUTTLES))) {
         link->closed = true;
         link->damage = "its shared memory is corrupt";
         return false;
     }
-    *frame = (zcoll_frame_t){header_of(slot, self->incoming_size), sizes & 0xff, sizes >> 8};
+    if (form & REWOUND)
+        self->read = roundup(self->read, DATA_SIZE);
+    self->incoming = size <= INLINE_SIZE ? slot->bytes
+                     : shuttle           ? self->memory->shuttles[shuttle - 1]
+                                         : self->in->data + start_of(self->read, size) % DATA_SIZE;
+    self->incoming_size = size;
+    self->incoming_shuttle = shuttle;
+    *frame = (zcoll_frame_t){header_of(slot, size), header_size, size};
     return true;
 }
 
 static const void *payload(zcoll_link_t *link, void *landing)
 {
     (void)landing;
-    shm_link_t *self = (shm_link_t *)link;
-    return payload_of(self->in, self->received, self->read, self->incoming_size);
+    return ((shm_link_t *)link)->incoming;
 }
 
 static void release(zcoll_link_t *link)
 {
     shm_link_t *self = (shm_link_t *)link;
-    self->read = end_of(self->read, self->incoming_size);
+    const bool was_in_ring = self->incoming_size > INLINE_SIZE && !self->incoming_shuttle;
+    if (was_in_ring)
+        self->read = end_of(self->read, self->incoming_size);
+    if (self->incoming_shuttle)
+        self->held[self->held_count++] = (uint8_t)self->incoming_shuttle;
     atomic_store_explicit(&self->in->released, ++self->received - FIRST_COUNT,
                           memory_order_release);
     /* A writer that lacks slots has filled them all, so it need not hear of each. */
-    if (self->incoming_size > INLINE_SIZE || self->received % (SLOTS / 8) == 0)
+    if (was_in_ring || self->received % (SLOTS / 8) == 0)
         self->news |= WANTS_ROOM;
-    if (self->incoming_size >= URGENT_SIZE)
+    if (was_in_ring && self->incoming_size >= URGENT_SIZE)
         flush(link);
 }
 
@@ -203,7 +249,7 @@ static void arm(zcoll_link_t *link, zcoll_pollset_t *set)
 static void destroy(zcoll_link_t *link)
 {
     shm_link_t *self = (shm_link_t *)link;
-    munmap(self->rings, 2 * sizeof(ring_t));
+    munmap(self->memory, sizeof(memory_t));
     if (self->peer_bell >= 0)
         close(self->peer_bell);
     free(self);
@@ -212,7 +258,7 @@ static void destroy(zcoll_link_t *link)
 int zcoll_shm_memory_new(void)
 {
     const int memory = memfd_create("zcoll-link", MFD_CLOEXEC);
-    if (memory < 0 || ftruncate(memory, 2 * sizeof(ring_t)) == 0)
+    if (memory < 0 || ftruncate(memory, sizeof(memory_t)) == 0)
         return memory;
     const int error = errno;
     close(memory);
@@ -230,22 +276,24 @@ zcoll_link_t *zcoll_shm_link_new(int memory, bool dialed)
     static const zcoll_link_ops_t ops = {reserve, commit, peek, payload,
                                          release, flush,  arm,  destroy};
     struct stat status;
-    if (fstat(memory, &status) != 0 || (size_t)status.st_size != 2 * sizeof(ring_t))
+    if (fstat(memory, &status) != 0 || (size_t)status.st_size != sizeof(memory_t))
         return NULL;
     shm_link_t *self = calloc(1, sizeof *self);
-    ring_t *rings =
-        self ? mmap(NULL, 2 * sizeof(ring_t), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0)
+    memory_t *shared =
+        self ? mmap(NULL, sizeof(memory_t), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0)
              : MAP_FAILED;
-    if (rings == MAP_FAILED) {
+    if (shared == MAP_FAILED) {
         free(self);
         return NULL;
     }
-    madvise(rings, 2 * sizeof(ring_t), MADV_DONTFORK);
+    madvise(shared, sizeof(memory_t), MADV_DONTFORK);
     self->link.ops = &ops;
     self->sent = self->released_seen = self->received = FIRST_COUNT;
-    self->rings = rings;
-    self->out = &rings[dialed];
-    self->in = &rings[!dialed];
+    self->memory = shared;
+    self->out = &shared->rings[dialed];
+    self->in = &shared->rings[!dialed];
+    for (int shuttle = 1 + dialed; shuttle <= SHUTTLES; shuttle += 2)
+        self->held[self->held_count++] = (uint8_t)shuttle;
     self->peer_bell = -1;
     return &self->link;
 }
