@@ -53,6 +53,7 @@ typedef struct {
     char *recv;
     size_t count;          /* of the whole vector, or of this rank's block */
     zcoll_blocks_t blocks; /* one for each member */
+    uint64_t pairs_digest; /* of lists of counts that differ between ranks */
     uint64_t key;
     double timeout;
     double started; /* for an observer, if there is one */

@@ -46,9 +46,10 @@ zcoll_group_t *zcoll_engine_open_group(zcoll_engine_t *engine, uint32_t channel,
 /* Cancels its calls; whatever still comes for it is dropped. */
 void zcoll_engine_close_group(zcoll_engine_t *engine, zcoll_group_t *group);
 
-/* Consume the arguments, and take the call as far as it goes at once. `deadline` may be never. */
+/* Consume the arguments, and take the call as far as it goes at once, or, if it is small, by
+ * looking up to `polls` more times for chunks. `deadline` may be never. */
 void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args_t *args,
-                        double deadline, zcoll_outcome_t *outcome);
+                        double deadline, int polls, zcoll_outcome_t *outcome);
 
 /* `why` completes "rank 3 ... its allreduce", as in "cancelled". */
 void zcoll_engine_cancel(zcoll_engine_t *engine, zcoll_outcome_t *outcome, const char *why);

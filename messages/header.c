@@ -34,6 +34,7 @@ __attribute__((flatten)) void zcoll_header_pack(zcoll_packed_header_t *packed,
         PACK(uint16, (uint16_t)signature->root);
         PACK(uint8, (uint8_t)signature->flags);
         PACK(uint64, signature->digest);
+        packed->count_at = (uint8_t)(at - packed->bytes);
         PACK(uint64, signature->count);
     } else {
         if (header->kind == ZCOLL_CREDIT)
@@ -49,6 +50,13 @@ __attribute__((flatten)) bool zcoll_header_resequence(zcoll_packed_header_t *pac
     char *at = packed->bytes + packed->sequence_at;
     PACK(uint64, sequence);
     return at == packed->bytes + packed->sequence_end;
+}
+
+__attribute__((flatten)) void zcoll_header_recount(zcoll_packed_header_t *packed, uint64_t count)
+{
+    char *at = packed->bytes + packed->count_at;
+    PACK(uint64, count);
+    packed->size = (size_t)(at - packed->bytes);
 }
 
 bool zcoll_header_unpack(zcoll_header_t *header, msgpack_zone *zone, const void *bytes, size_t size)

@@ -27,13 +27,16 @@ typedef struct {
 typedef struct {
     size_t size;
     char bytes[ZCOLL_MAX_HEADER];
-    uint8_t sequence_at, sequence_end;
+    uint8_t sequence_at, sequence_end, count_at;
 } zcoll_packed_header_t;
 
 void zcoll_header_pack(zcoll_packed_header_t *packed, const zcoll_header_t *header);
 
 /* Give a chunk's header another sequence. False, leaving it spoilt, if that has another length. */
 bool zcoll_header_resequence(zcoll_packed_header_t *packed, uint64_t sequence);
+
+/* And another count. */
+void zcoll_header_recount(zcoll_packed_header_t *packed, uint64_t count);
 
 static inline zcoll_kind_t zcoll_packed_kind(const zcoll_packed_header_t *packed)
 {

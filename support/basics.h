@@ -35,6 +35,16 @@ static inline long zcoll_milliseconds_until(double time)
     return (long)ceil(fmin(fmax(time - zcoll_now(), 0), 3600) * 1e3);
 }
 
+/* Between two looks at memory that another core will write. */
+static inline void zcoll_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 static inline size_t zcoll_divide_up(size_t value, size_t divisor)
 {
     return value / divisor + (value % divisor != 0);

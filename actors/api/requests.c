@@ -57,7 +57,8 @@ __attribute__((hot)) zcoll_status_t zcoll_call(zcoll_set_t *set, const zcoll_ord
         return refuse_outsider(set, order);
     }
     zcoll_driver_start(&device->driver, set->group,
-                       atomic_load_explicit(&set->channel, memory_order_relaxed), &args, outcome);
+                       atomic_load_explicit(&set->channel, memory_order_relaxed), &args, !request,
+                       outcome);
     if (request) {
         request->device = device;
         DL_APPEND(device->requests, request);

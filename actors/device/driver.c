@@ -124,7 +124,7 @@ static double coarse_now(void)
 }
 
 void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, uint32_t channel,
-                        zcoll_args_t *args, zcoll_outcome_t *outcome)
+                        zcoll_args_t *args, bool will_wait, zcoll_outcome_t *outcome)
 {
     SET_GAUGE(calls, GAUGE(calls) + 1);
     SET_GAUGE(latest, (uint64_t)channel << 8 | args->signature.collective);
@@ -142,7 +142,9 @@ void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, uint32_t c
         zcoll_engine_tick(driver->engine, zcoll_now());
     }
     driver->last_start = now;
-    zcoll_engine_start(driver->engine, group, args, deadline, outcome);
+    const bool spins = will_wait && !zcoll_engine_crowded(driver->engine) &&
+                       !zcoll_core_is_contested(&driver->core);
+    zcoll_engine_start(driver->engine, group, args, deadline, spins ? SPINS_A_CLOCK : 0, outcome);
 }
 
 void zcoll_driver_nudge(zcoll_driver_t *driver)
@@ -160,15 +162,6 @@ void zcoll_driver_nudge(zcoll_driver_t *driver)
 static bool is_done(const zcoll_outcome_t *outcome)
 {
     return outcome && !outcome->call;
-}
-
-static inline void relax(void)
-{
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
 }
 
 /* Run the engine until the outcome (if any) is done, or nothing has moved for `spin` seconds, or
@@ -195,7 +188,7 @@ static bool run_a_while(zcoll_driver_t *driver, const zcoll_outcome_t *outcome, 
         }
         const bool yields = crowded || zcoll_core_is_contested(&driver->core);
         if (!moved && !yields && spins % SPINS_A_CLOCK != 0) {
-            relax();
+            zcoll_relax();
             continue;
         }
         const double now = zcoll_now();

@@ -84,7 +84,7 @@ void zcoll_driver_leave(zcoll_driver_t *driver);
 
 /* Between those two. */
 void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, uint32_t channel,
-                        zcoll_args_t *args, zcoll_outcome_t *outcome);
+                        zcoll_args_t *args, bool will_wait, zcoll_outcome_t *outcome);
 void zcoll_driver_wait(zcoll_driver_t *driver, zcoll_outcome_t *outcome);
 
 /* One pass over the calls, unless someone else is at it. */

@@ -126,6 +126,7 @@ zcoll_status_t zcoll_args_init(zcoll_args_t *args, const zcoll_order_t *order,
     args->recv = order->recv;
     args->count = order->count;
     args->blocks = (zcoll_blocks_t){0};
+    args->pairs_digest = 0;
     args->key = order->tag;
     args->timeout = 0;
     args->sender = order->sender;

@@ -141,6 +141,8 @@ static zcoll_status_t read_whole_and_block(zcoll_args_t *args, const zcoll_order
             return zcoll_fail(ZCOLL_EINVAL, "the root's own count is %zu, but its list says %zu",
                               order->count, order->counts[self]);
         args->count = order->counts[self];
+        if (traits->pairwise_counts)
+            args->pairs_digest = zcoll_hash(order->counts, size * sizeof(size_t), 0);
     } else {
         ZCOLL_TRY(check_size(args, order->count, uneven ? 1 : size));
     }
@@ -175,6 +177,8 @@ static zcoll_status_t read_alltoallv(zcoll_args_t *args, const zcoll_order_t *or
     if (order->counts[members->self] != order->recv_counts[members->self])
         return zcoll_fail(ZCOLL_EINVAL, "this rank sends itself %zu elements, but expects %zu",
                           order->counts[members->self], order->recv_counts[members->self]);
+    args->pairs_digest = zcoll_hash(order->recv_counts, size * sizeof(size_t),
+                                    zcoll_hash(order->counts, size * sizeof(size_t), 0));
     const bool in_place = args->send == args->recv &&
                           memcmp(order->counts, order->recv_counts, size * sizeof(size_t)) == 0;
     return check_buffers(args->send, zcoll_block_start(sent, size) * args->element_size, args->recv,

@@ -3,43 +3,7 @@
 
 #include "support/bell.h"
 
-void zcoll_call_free(zcoll_call_t *call)
-{
-    free(call->schedule.steps);
-    free(call->flows);
-    free(call->scratch);
-    free(call->lending);
-    zcoll_staging_free(call->staging);
-    free(call);
-}
-
-/* Calls are reused with their steps, flows and scratch, so a small one allocates nothing. */
-static zcoll_call_t *new_call(zcoll_engine_t *engine, int set_size)
-{
-    zcoll_call_t *call = engine->spare;
-    if (call) {
-        engine->spare = call->next;
-        engine->spare_count--;
-    } else if (!(call = calloc(1, sizeof *call))) {
-        return NULL;
-    }
-    if (call->flow_capacity < set_size) {
-        free(call->flows);
-        call->flow_capacity = set_size;
-        if (!(call->flows = calloc((size_t)set_size, sizeof *call->flows))) {
-            zcoll_call_free(call);
-            return NULL;
-        }
-    }
-    call->serial = ++engine->serial;
-    call->queue = NULL;
-    call->used_flows = call->awaited = NULL;
-    call->running = call->matched = call->scheduled = call->reported = false;
-    call->moved = true;
-    return call;
-}
-
-void zcoll_call_pack_header(zcoll_call_t *call, uint64_t count)
+void zcoll_call_pack_header(zcoll_call_t *call)
 {
     zcoll_header_t header;
     header.kind = ZCOLL_CHUNK;
@@ -47,25 +11,7 @@ void zcoll_call_pack_header(zcoll_call_t *call, uint64_t count)
     header.key = call->args.key;
     header.sequence = call->sequence;
     header.signature = call->args.signature;
-    header.signature.count = count;
     zcoll_header_pack(&call->header, &header);
-}
-
-/* Programs repeat their calls, and a small one's header and schedule are a good part of its time.
- */
-static void keep_or_renew_shape(zcoll_call_t *call)
-{
-    const zcoll_args_t *args = &call->args;
-    zcoll_shape_t *shape = &call->written_for;
-    const bool repeats = shape->channel_plus_1 == call->group->channel + 1ULL &&
-                         zcoll_call_is_plain(call) && shape->key == args->key &&
-                         shape->peer == args->peer &&
-                         shape->signature.collective == args->signature.collective &&
-                         zcoll_signature_equal(&shape->signature, &args->signature);
-    if (!repeats)
-        shape->channel_plus_1 = 0;
-    if (!repeats || !zcoll_header_resequence(&call->header, call->sequence))
-        zcoll_call_pack_header(call, args->signature.count);
 }
 
 static inline void begin_running(zcoll_engine_t *engine, zcoll_call_t *call)
@@ -189,43 +135,102 @@ static void enter(zcoll_engine_t *engine, zcoll_group_t *group)
     group->entered = true;
 }
 
-void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args_t *args,
-                        double deadline, zcoll_outcome_t *outcome)
+static void number(zcoll_call_t *call)
 {
-    if (!group->entered)
-        enter(engine, group);
-    zcoll_queue_t *queue = group->failure ? NULL : queue_for(engine, group, args);
-    zcoll_call_t *call = group->failure ? NULL : new_call(engine, group->members.size);
-    if (!call) {
-        zcoll_group_out_of_memory(engine, group); /* unless it has failed already */
-        zcoll_args_free(args);
-        conclude(outcome, group->failure, true);
-        zcoll_engine_settle(engine);
-        return;
-    }
+    const zcoll_args_t *args = &call->args;
+    zcoll_ledger_t *ledgers = call->group->ledgers;
+    call->matched = args->signature.collective != ZCOLL_RECV;
+    if (!call->matched)
+        call->sequence = args->peer >= 0 ? ledgers[args->peer].next_received : 0;
+    else if (args->signature.collective == ZCOLL_SEND)
+        call->sequence = ledgers[args->peer].sends++;
+    else
+        call->sequence = call->queue->next_sequence++;
+    if (!call->shape.channel_plus_1 || !zcoll_header_resequence(&call->header, call->sequence))
+        zcoll_call_pack_header(call);
+}
 
-    call->group = group;
-    call->args = *args;
-    call->deadline = deadline;
-    call->outcome = outcome;
-    outcome->call = call;
-    DL_APPEND(engine->pending, call);
-    if (args->signature.collective != ZCOLL_RECV) {
-        call->matched = true;
-        call->sequence = args->signature.collective == ZCOLL_SEND
-                             ? group->ledgers[args->peer].sends++
-                             : queue->next_sequence++;
-    } else {
-        call->sequence = args->peer >= 0 ? group->ledgers[args->peer].next_received : 0;
+static void hand_over_results(zcoll_engine_t *engine, zcoll_call_t *call)
+{
+    zcoll_args_t *args = &call->args;
+    zcoll_group_t *group = call->group;
+    group->has_worked = true;
+    group->formed |= zcoll_traits[args->signature.collective].needs_everyone;
+    if (args->signature.collective == ZCOLL_RECV)
+        zcoll_budget_return(engine, call);
+    if (args->sender)
+        *args->sender = group->members.ranks[args->peer];
+    if (args->extras && args->extras->discovery.recv) {
+        *args->extras->discovery.recv = args->extras->discovery.allocated;
+        args->extras->discovery.allocated = NULL;
     }
-    call->schedule.meets_first = queue && must_meet(queue, args, group->members.size);
-    keep_or_renew_shape(call);
-    if (queue)
-        join_queue(engine, call, queue);
+}
+
+/* For a call that is in no list of the engine's, unless as a spare. */
+static inline void report(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_cause_t *cause)
+{
+    zcoll_group_t *group = call->group;
+    if (!cause)
+        hand_over_results(engine, call);
+    if (engine->host.observe)
+        engine->host.observe(engine->host.context, group->channel, &call->args, cause);
+    conclude(call->outcome, cause, group->failed_before_entry);
+    if (call->queue == &group->unkeyed)
+        group->last_signature = call->args.signature;
+    else if (call->queue && !group->failure)
+        zcoll_queue_free_if_idle(group, call->queue);
+    zcoll_args_free(&call->args);
+}
+
+static bool may_replay(const zcoll_call_t *call)
+{
+    const zcoll_queue_t *queue = call->queue;
+    return call->shape.channel_plus_1 && queue && !queue->calls && !queue->parcels &&
+           call->group->departed < 0;
+}
+
+static void enlist(zcoll_engine_t *engine, zcoll_call_t *call, double deadline)
+{
+    zcoll_spare_claim(engine, call);
+    call->deadline = deadline;
+    call->awaited = NULL;
+    call->running = call->reported = false;
+    call->moved = true;
+    call->outcome->call = call;
+    DL_APPEND(engine->pending, call);
+    if (call->queue)
+        join_queue(engine, call, call->queue);
     else
         start_wildcard(engine, call);
     if (call->running)
         zcoll_call_advance(engine, call);
+}
+
+void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args_t *args,
+                        double deadline, int polls, zcoll_outcome_t *outcome)
+{
+    if (!group->entered)
+        enter(engine, group);
+    zcoll_queue_t *queue = group->failure ? NULL : queue_for(engine, group, args);
+    const bool meets_first = queue && must_meet(queue, args, group->members.size);
+    zcoll_call_t *call = group->failure ? NULL : zcoll_spare_for(engine, group, args, meets_first);
+    if (call) {
+        call->group = group;
+        call->queue = queue;
+        call->args = *args;
+        call->outcome = outcome;
+        call->scheduled = false;
+        call->next_step = 0;
+        number(call);
+        if (may_replay(call) && zcoll_replay(engine, call, polls))
+            report(engine, call, NULL);
+        else
+            enlist(engine, call, deadline);
+    } else {
+        zcoll_group_out_of_memory(engine, group); /* unless it has failed already */
+        zcoll_args_free(args);
+        conclude(outcome, group->failure, true);
+    }
     zcoll_engine_settle(engine);
 }
 
@@ -240,30 +245,11 @@ static void leave_queue(zcoll_engine_t *engine, zcoll_call_t *call)
         return;
     }
     DL_DELETE2(queue->calls, call, prev_queued, next_queued);
-    if (queue == &group->unkeyed)
-        group->last_signature = call->args.signature;
     if (group->failure)
         return;
     if (queue->calls && call->running)
         begin_running(engine, queue->calls);
-    if (zcoll_call_is_tagged(call)) {
-        zcoll_match_wildcard(engine, group, queue);
-        zcoll_queue_free_if_idle(group, queue);
-    }
-}
-
-static void hand_over_results(zcoll_call_t *call)
-{
-    zcoll_args_t *args = &call->args;
-    zcoll_group_t *group = call->group;
-    group->has_worked = true;
-    group->formed |= zcoll_traits[args->signature.collective].needs_everyone;
-    if (args->sender)
-        *args->sender = group->members.ranks[args->peer];
-    if (args->extras && args->extras->discovery.recv) {
-        *args->extras->discovery.recv = args->extras->discovery.allocated;
-        args->extras->discovery.allocated = NULL;
-    }
+    zcoll_match_wildcard(engine, group, queue);
 }
 
 void zcoll_call_finish(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_cause_t *cause)
@@ -279,21 +265,11 @@ void zcoll_call_finish(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_c
         zcoll_memory_end(engine, call, cause != NULL);
     if (call->reported)
         zcoll_report_resumed(engine, call);
-    if (!cause)
-        hand_over_results(call);
-    if (engine->host.observe)
-        engine->host.observe(engine->host.context, call->group->channel, &call->args, cause);
-    conclude(call->outcome, cause, call->group->failed_before_entry);
     leave_queue(engine, call);
     DL_DELETE(engine->pending, call);
-    zcoll_args_free(&call->args);
+    report(engine, call, cause);
+    zcoll_spare_return(engine, call);
     engine->moved = true;
-    if (engine->spare_count < ZCOLL_SPARE_CALLS) {
-        LL_PREPEND(engine->spare, call);
-        engine->spare_count++;
-    } else {
-        zcoll_call_free(call);
-    }
 }
 
 void zcoll_engine_cancel(zcoll_engine_t *engine, zcoll_outcome_t *outcome, const char *why)

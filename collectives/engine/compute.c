@@ -196,6 +196,8 @@ __attribute__((noinline)) static void run_grouped(const zcoll_call_t *call,
 const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
                           const zcoll_step_data_t *data)
 {
+    if (step->count == 0)
+        return data->sent;
     if (is_grouped(call)) {
         /* A step's input and output cover the same elements. */
         const zcoll_operand_t *user = zcoll_is_callers(&step->left)    ? &step->left

@@ -28,9 +28,7 @@ void zcoll_engine_destroy(zcoll_engine_t *engine)
     zcoll_group_t *group, *later_group;
     HASH_ITER(hh, engine->groups, group, later_group)
         zcoll_group_free(engine, group);
-    zcoll_call_t *call, *later_call;
-    LL_FOREACH_SAFE(engine->spare, call, later_call)
-        zcoll_call_free(call);
+    zcoll_spares_free(engine);
     for (int rank = 0; rank < engine->size; rank++) {
         zcoll_note_t *note, *later_note;
         DL_FOREACH_SAFE(engine->peers[rank].notes, note, later_note)

@@ -53,7 +53,7 @@ static zcoll_flow_t *flow_for(zcoll_engine_t *engine, zcoll_call_t *call, int ra
         if (!call->matched) {
             call->matched = true;
             call->sequence = header->sequence;
-            zcoll_call_pack_header(call, expected.count);
+            zcoll_call_pack_header(call);
         }
     }
     return zcoll_flow_of(engine, call, member);
@@ -222,9 +222,7 @@ find_chunk(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_peer_t *peer, zcoll
     while (routing == HANDLED) {
         if (!link || link->damage || call->group->failure || !link->ops->peek(link, frame))
             return false;
-        /* The header that is due is known to the byte, which checks the signature too. */
-        const bool due = frame->header_size == call->header.size &&
-                         memcmp(frame->header, call->header.bytes, frame->header_size) == 0;
+        const bool due = zcoll_call_expects(call, frame);
         call->matched |= due;
         routing = due ? FOR_THE_ASKER : route(engine, peer, frame, call);
     }
@@ -241,9 +239,7 @@ const void *zcoll_inbox_take(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_f
     if (!find_chunk(engine, call, peer, &frame) ||
         !has_size(engine, call, flow, frame.payload_size, size))
         return NULL;
-    if (landing)
-        peer->landing = call;
-    return peer->link->ops->payload(peer->link, landing);
+    return zcoll_inbox_payload(call, peer, landing);
 }
 
 const void *zcoll_inbox_take_any(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow,

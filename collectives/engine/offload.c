@@ -248,7 +248,7 @@ void zcoll_offload_check_hint(const zcoll_engine_t *engine, zcoll_call_t *call)
         scripted |= engine->roster->members[group->members.ranks[i]].basic;
     if (scripted) {
         call->args.signature.flags &= ~(unsigned)ZCOLL_FLAG_NCCL;
-        zcoll_call_pack_header(call, call->args.signature.count);
+        zcoll_call_pack_header(call);
     }
 }
 

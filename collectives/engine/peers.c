@@ -95,3 +95,12 @@ void zcoll_flush_links(zcoll_engine_t *engine)
             *at = peer->next_unflushed;
     }
 }
+
+zcoll_flow_t *zcoll_flush_call(zcoll_engine_t *engine, const zcoll_call_t *call)
+{
+    zcoll_flush_links(engine);
+    for (zcoll_flow_t *flow = call->used_flows; flow; flow = flow->next)
+        if (flow->has_sent && (flow->peer->unflushed || zcoll_peer_is_cut_off(flow->peer)))
+            return flow;
+    return NULL;
+}

@@ -124,13 +124,13 @@ struct zcoll_group {
     bool failed_before_entry;
 };
 
-/* All that a plain call's schedule and header depend on, but for its sequence. */
+/* All that a small call's schedule and header depend on, but for its sequence. */
 typedef struct {
     uint64_t channel_plus_1; /* 0 for none */
+    size_t count;
     zcoll_signature_t signature;
-    uint64_t key;
+    uint64_t key, pairs_digest;
     int peer;
-    bool needs_credit;
 } zcoll_shape_t;
 
 struct zcoll_call {
@@ -148,7 +148,8 @@ struct zcoll_call {
     zcoll_packed_header_t header;
 
     zcoll_schedule_t schedule;
-    zcoll_shape_t written_for; /* what the schedule is the whole of; it outlives the call */
+    zcoll_shape_t shape; /* of the calls that can reuse its schedule, header and flows */
+    bool small;
     size_t next_step;
     zcoll_flow_t *flows, *used_flows;
     int flow_capacity;
@@ -171,7 +172,10 @@ struct zcoll_call {
     double grace; /* seconds of this stall in which a peer was known to be gone */
 };
 
-enum { ZCOLL_SPARE_CALLS = 4 };
+typedef struct {
+    zcoll_call_t *calls; /* the last is the first to be reused for another shape */
+    int count;
+} zcoll_spares_t;
 
 struct zcoll_engine {
     int rank, size;
@@ -182,9 +186,9 @@ struct zcoll_engine {
     uint8_t *closed_channels; /* a bit each */
     size_t closed_capacity;
 
-    zcoll_call_t *pending, *running, *spare;
-    int spare_count;
-    uint64_t serial; /* of calls and tickets */
+    zcoll_call_t *pending, *running;
+    zcoll_spares_t spares[2]; /* by whether they are small */
+    uint64_t serial;          /* of calls and tickets */
     double next_queued_deadline;
     bool stuck;     /* the last progress moved nothing */
     bool moved;     /* something has moved in this one */
@@ -242,8 +246,7 @@ zcoll_rank_name_t zcoll_name_of(const zcoll_engine_t *engine, int rank);
 
 /* A NULL cause is success. Not for use while another call is being advanced. */
 void zcoll_call_finish(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_cause_t *cause);
-void zcoll_call_free(zcoll_call_t *call);
-void zcoll_call_pack_header(zcoll_call_t *call, uint64_t count);
+void zcoll_call_pack_header(zcoll_call_t *call);
 
 /* If the queue has messages and no receive, give it the oldest wildcard with its tag. */
 void zcoll_match_wildcard(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_queue_t *queue);
@@ -258,21 +261,40 @@ static inline bool zcoll_call_is_tagged(const zcoll_call_t *call)
     return call->args.signature.collective >= ZCOLL_SEND;
 }
 
-/* Whether its shape says all about it, unless it turns out to have several windows or loans. */
-static inline bool zcoll_call_is_plain(const zcoll_call_t *call)
+/* Make the header that of a chunk from one position to another. */
+static inline void zcoll_call_address(zcoll_call_t *call, int from, int to)
 {
-    const zcoll_args_t *args = &call->args;
-    return !args->extras && !args->lane && !args->blocks.starts && !call->schedule.meets_first &&
-           !zcoll_traits[args->signature.collective].pairwise_counts;
+    if (zcoll_traits[call->args.signature.collective].pairwise_counts)
+        zcoll_header_recount(
+            &call->header, zcoll_args_pair_count(&call->args, call->group->members.self, from, to));
+}
+
+/* The header that is due is known to the byte, which checks the signature too. */
+static inline bool zcoll_call_expects(const zcoll_call_t *call, const zcoll_frame_t *frame)
+{
+    return frame->header_size == call->header.size &&
+           memcmp(frame->header, call->header.bytes, frame->header_size) == 0;
+}
+
+/* How much it may send a peer without credit. */
+static inline uint64_t zcoll_call_allowance(const zcoll_call_t *call)
+{
+    const bool whole_window = call->queue == &call->group->unkeyed &&
+                              !zcoll_traits[call->args.signature.collective].pairwise_counts;
+    return whole_window ? ZCOLL_CREDIT_WINDOW : ZCOLL_EAGER_SIZE;
+}
+
+static inline size_t zcoll_operand_size(const zcoll_call_t *call, const zcoll_step_t *step,
+                                        const zcoll_operand_t *operand)
+{
+    return step->count * zcoll_width(&call->args, operand->type);
 }
 
 static inline zcoll_flow_t *zcoll_flow_of(zcoll_engine_t *engine, zcoll_call_t *call, int member)
 {
     zcoll_flow_t *flow = &call->flows[member];
     if (flow->call_serial != call->serial) {
-        const bool whole_window = call->queue == &call->group->unkeyed &&
-                                  !zcoll_traits[call->args.signature.collective].pairwise_counts;
-        const uint64_t unasked = whole_window ? ZCOLL_CREDIT_WINDOW : ZCOLL_EAGER_SIZE;
+        const uint64_t unasked = zcoll_call_allowance(call);
         *flow = (zcoll_flow_t){.call_serial = call->serial,
                                .next = call->used_flows,
                                .peer = &engine->peers[call->group->members.ranks[member]],
@@ -291,6 +313,40 @@ static inline bool zcoll_call_await(zcoll_call_t *call, zcoll_flow_t *flow, bool
     call->awaits_chunk = chunk;
     return false;
 }
+
+/* ---- spares.c, replay.c ---- */
+
+/* A spare call to serve these arguments, which has a shape only if it is theirs. It stays among the
+ * spares until it is claimed. NULL without memory. */
+zcoll_call_t *zcoll_spare_for(zcoll_engine_t *engine, zcoll_group_t *group,
+                              const zcoll_args_t *args, bool meets_first);
+void zcoll_spare_claim(zcoll_engine_t *engine, zcoll_call_t *call);
+void zcoll_spare_return(zcoll_engine_t *engine, zcoll_call_t *call);
+void zcoll_spares_free(zcoll_engine_t *engine);
+
+/* Once its first window is written: give it a shape, if that window is all there is to it. */
+void zcoll_call_remember_shape(zcoll_call_t *call);
+
+/* Run a call that has a shape, and is next in its queue but not yet in it, looking up to `polls`
+ * times for chunks. True if it has succeeded; else the executor can go on from where it stands. */
+bool zcoll_replay(zcoll_engine_t *engine, zcoll_call_t *call, int polls);
+
+/* ---- credit.c ---- */
+
+void zcoll_grant(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow);
+
+static inline void zcoll_grant_if_due(zcoll_engine_t *engine, zcoll_call_t *call,
+                                      zcoll_flow_t *flow)
+{
+    const bool wanted = call->schedule.more || flow->expected > flow->granted;
+    if (wanted && call->matched &&
+        flow->granted < flow->consumed + (uint64_t)ZCOLL_CREDIT_WINDOW * 3 / 4)
+        zcoll_grant(engine, call, flow);
+}
+
+/* A send pays before it begins, which is false while it cannot. Its receive pays that back. */
+bool zcoll_budget_spend(zcoll_call_t *call);
+void zcoll_budget_return(zcoll_engine_t *engine, zcoll_call_t *call);
 
 /* ---- peers.c ---- */
 
@@ -324,9 +380,10 @@ static inline void *zcoll_flow_reserve(zcoll_engine_t *engine, const zcoll_call_
     return link && !link->closed && !gone ? link->ops->reserve(link, size) : NULL;
 }
 
-static inline void zcoll_flow_commit(zcoll_engine_t *engine, const zcoll_call_t *call,
-                                     zcoll_flow_t *flow, const void *payload, size_t size)
+static inline void zcoll_flow_commit(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow,
+                                     const void *payload, size_t size)
 {
+    zcoll_call_address(call, call->group->members.self, flow->member);
     flow->peer->link->ops->commit(flow->peer->link, &call->header, payload, size);
     flow->has_sent = true;
     zcoll_mark_unflushed(engine, flow->peer);
@@ -345,6 +402,10 @@ static inline bool zcoll_peer_is_cut_off(const zcoll_peer_t *peer)
            !link->ops->flush(link);
 }
 
+/* Success promises that what this rank sent survives its exit. Returns a flow that is short of
+ * that after a flush, or NULL. */
+zcoll_flow_t *zcoll_flush_call(zcoll_engine_t *engine, const zcoll_call_t *call);
+
 /* Only queues it: a step may hold a reservation on that link. False without memory. */
 bool zcoll_post_note(zcoll_engine_t *engine, zcoll_peer_t *peer, const zcoll_header_t *header,
                      const char *text);
@@ -360,6 +421,14 @@ const void *zcoll_inbox_take(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_f
 const void *zcoll_inbox_take_any(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_flow_t *flow,
                                  size_t *size);
 void zcoll_inbox_release(zcoll_engine_t *engine, zcoll_flow_t *flow);
+
+/* The payload of the peer's oldest message, which is the call's. */
+static inline const void *zcoll_inbox_payload(zcoll_call_t *call, zcoll_peer_t *peer, void *landing)
+{
+    if (landing)
+        peer->landing = call;
+    return peer->link->ops->payload(peer->link, landing);
+}
 
 /* Handle the oldest message from a peer, setting it aside if need be. False if there is none. */
 bool zcoll_inbox_pump(zcoll_engine_t *engine, zcoll_peer_t *peer);

@@ -102,7 +102,7 @@ static void start(member_t *member, call_t *call, const zcoll_order_t *order)
     call->outcome.bell = -1;
     call->trial.options.timeout = TIMEOUT;
     require(zcoll_args_init(&args, order, &member->members, &call->trial.options) == ZCOLL_OK);
-    zcoll_engine_start(member->engine, member->world, &args, now + TIMEOUT, &call->outcome);
+    zcoll_engine_start(member->engine, member->world, &args, now + TIMEOUT, 0, &call->outcome);
 }
 
 static void start_collective(member_t *member, uint64_t seed)

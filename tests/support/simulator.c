@@ -221,7 +221,7 @@ void simulator_start(simulator_t *self, int rank, const trial_spec_t *spec, simu
         ZCOLL_OK)
         fail_msg("%s", zcoll_last_error());
     zcoll_engine_start(member->engine, member->world, &args,
-                       args.timeout ? self->now + args.timeout : ZCOLL_NEVER, &call->outcome);
+                       args.timeout ? self->now + args.timeout : ZCOLL_NEVER, 0, &call->outcome);
 }
 
 static bool happens(simulator_t *self, bool surely)
