@@ -43,6 +43,10 @@ typedef struct {
     void (*arm)(zcoll_link_t *link, zcoll_pollset_t *set);
 
     void (*destroy)(zcoll_link_t *link);
+
+    /* Optional. After a reserve of its size: try to make the oldest message's payload the reserved
+     * room, to be changed where it lies and sent back. That message is still to be released. */
+    bool (*turn_around)(zcoll_link_t *link, const void *payload);
 } zcoll_link_ops_t;
 
 struct zcoll_link {

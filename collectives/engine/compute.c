@@ -57,17 +57,21 @@ __attribute__((noinline)) static void run_reducer(const zcoll_reducer_t *reducer
     }
 }
 
+static void copy(char *out, const char *from, size_t size, bool streams)
+{
+    if (out != from && streams)
+        zcoll_kernel_stream(out, from, size);
+    else if (out != from)
+        memcpy(out, from, size);
+}
+
 static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *left,
                 const char *right, char *out, size_t count, bool streams)
 {
     const zcoll_args_t *args = &call->args;
     assert(left && out);
     if (is_plain_copy(step)) {
-        const size_t size = count * zcoll_width(args, step->out.type);
-        if (out != left && streams)
-            zcoll_kernel_stream(out, left, size);
-        else if (out != left)
-            memcpy(out, left, size);
+        copy(out, left, count * zcoll_width(args, step->out.type), streams);
         return;
     }
     const bool divides = step->finishes && args->signature.op == ZCOLL_AVG;
@@ -113,7 +117,7 @@ __attribute__((noinline)) static bool should_stream(const zcoll_call_t *call,
     const zcoll_args_t *args = &call->args;
     const zcoll_schedule_t *schedule = &call->schedule;
     if (step->out.place != ZCOLL_OUTPUT || args->type == ZCOLL_STRUCT ||
-        !zcoll_call_outgrows_caches(call) || (step->to != ZCOLL_NOBODY && !is_plain_copy(step)))
+        !zcoll_call_outgrows_caches(call))
         return false;
     const size_t size = step->count * args->element_size;
     for (size_t i = 0; i < schedule->step_count; i++) {
@@ -212,11 +216,16 @@ const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
     char *out = address_of(call, &step->out, NULL);
     if (!out && is_plain_copy(step))
         return left;
-    /* What is both kept and sent is sent from where it is kept. A kernel that writes both places
-     * measures slower: its stores must first win the link's lines from the peer's cache, which
-     * memcpy's whole-line stores need not. */
-    out = out ? out : data->sent;
+    const char *right = address_of(call, &step->right, data->right);
     const bool streams = step->count >= MIN_STREAMED_COUNT && should_stream(call, step, out);
-    run(call, step, left, address_of(call, &step->right, data->right), out, step->count, streams);
+    if (!out || (data->sent && (data->sent == left || data->sent == right))) {
+        run(call, step, left, right, data->sent, step->count, false);
+        if (out)
+            copy(out, data->sent, zcoll_operand_size(call, step, &step->out), streams);
+        return data->sent;
+    }
+    /* Otherwise what is both kept and sent is sent from where it is kept. A kernel's stores would
+     * first have to win the link's lines from the peer's cache, which memcpy's need not. */
+    run(call, step, left, right, out, step->count, streams && (!data->sent || is_plain_copy(step)));
     return streams && is_plain_copy(step) ? left : out;
 }

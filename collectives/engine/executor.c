@@ -51,6 +51,8 @@ static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_ste
         !take(engine, call, step, &step->right, &data.right))
         return false;
 
+    if (out)
+        zcoll_try_turning_around(step, out->peer->link, &data);
     const void *payload = zcoll_compute(call, step, &data);
     if (out) {
         zcoll_flow_commit(engine, call, out, payload, size);

@@ -455,6 +455,18 @@ typedef struct {
 const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
                           const zcoll_step_data_t *data);
 
+/* A result that goes back to where an operand came from is best made in that operand's place. */
+static inline void zcoll_try_turning_around(const zcoll_step_t *step, zcoll_link_t *link,
+                                            zcoll_step_data_t *data)
+{
+    const bool left = step->left.place == ZCOLL_PEER;
+    const zcoll_operand_t *operand = left ? &step->left : &step->right;
+    const void *chunk = left ? data->left : data->right;
+    if (chunk && operand->at == (size_t)step->to && operand->type == step->out.type &&
+        link->ops->turn_around && link->ops->turn_around(link, chunk))
+        data->sent = (void *)chunk;
+}
+
 /* Whether its buffers are so large that they leave the caches before they are used again. */
 bool zcoll_call_outgrows_caches(const zcoll_call_t *call);
 

@@ -12,10 +12,12 @@
 
 enum {
     SLOTS = 256,
-    DATA_SIZE = 2 * ZCOLL_MAX_PAYLOAD, /* so that any payload fits, wherever the ring stands */
+    DATA_SIZE =
+        2 * ZCOLL_MAX_PAYLOAD + 4096, /* so that any payload fits, wherever the ring stands */
     SHUTTLES = 4,
     INLINE_SIZE = 64,
     LINE = 64,
+    GRAIN = 16,
     APART = 128, /* prefetchers fetch cache lines in pairs */
     URGENT_SIZE = 8192,
 };
@@ -23,15 +25,19 @@ enum {
 /* Message counts wrap. They start just short of that, so a fault there could not lie hidden. */
 static const uint32_t FIRST_COUNT = UINT32_MAX - 2 * SLOTS + 1;
 
-/* The parts of a slot's `form`. */
-enum { SIZE_SHIFT = 8, SHUTTLE_SHIFT = 27, SHUTTLE_MASK = 7, REWOUND = 1 << 30 };
-
 enum { WANTS_MESSAGE = 1, WANTS_ROOM = 2 };
+
+typedef struct {
+    uint32_t header_size : 6, size : 19;
+    uint32_t shuttle : 4; /* or 0 */
+    uint32_t skew : 2;    /* the payload begins so many grains into its room */
+    uint32_t rewound : 1; /* the payloads begin at the start of `data` again */
+} form_t;
 
 /* A tiny message crosses cores as one cache line: turn, payload, then header. */
 typedef struct {
     _Alignas(APART) _Atomic uint32_t turn; /* how many messages have been sent, with this one */
-    uint32_t form; /* the sizes of header and payload; its shuttle; whether `data` begins anew */
+    form_t form;
     char bytes[INLINE_SIZE + ZCOLL_MAX_HEADER];
 } slot_t;
 
@@ -48,7 +54,7 @@ typedef struct {
  * both ways, that saves every second trip between the caches. They are numbered from 1. */
 typedef struct {
     ring_t rings[2];
-    char shuttles[SHUTTLES][ZCOLL_MAX_PAYLOAD];
+    char shuttles[SHUTTLES][ZCOLL_MAX_PAYLOAD + 4096];
 } memory_t;
 
 typedef struct {
@@ -63,23 +69,30 @@ typedef struct {
     unsigned loading;     /* the shuttle for the next payload that needs one, or 0 */
     const char *incoming; /* as checked by peek */
     size_t incoming_size;
-    unsigned incoming_shuttle;
+    unsigned incoming_shuttle; /* to keep, or 0 */
+    bool incoming_in_ring;
     unsigned news; /* what the peer may be sleeping for */
     bool lacked_room;
-    uint32_t rewound;               /* for the next slot */
+    bool rewound;                   /* for the next slot */
     uint64_t written_before[SLOTS]; /* `written` when each slot was filled */
 } shm_link_t;
 
-/* Where a payload starts if the one before ended at `position`: never across the ring's end. */
+static size_t room_size(size_t size)
+{
+    return roundup(size, LINE) + LINE;
+}
+
+/* Where a payload's room starts if the one before ended at `position`: never across the ring's end.
+ */
 static uint64_t start_of(uint64_t position, size_t size)
 {
     const size_t left = DATA_SIZE - position % DATA_SIZE;
-    return size <= left ? position : position + left;
+    return room_size(size) <= left ? position : position + left;
 }
 
 static uint64_t end_of(uint64_t position, size_t size)
 {
-    return start_of(position, size) + (size + LINE - 1) / LINE * LINE;
+    return start_of(position, size) + room_size(size);
 }
 
 static char *header_of(slot_t *slot, size_t payload_size)
@@ -108,7 +121,7 @@ static void rewind_if_empty(shm_link_t *self)
     see_releases(self);
     if (self->released_seen == self->sent) {
         self->written = roundup(self->written, DATA_SIZE);
-        self->rewound = REWOUND;
+        self->rewound = true;
     }
 }
 
@@ -168,18 +181,21 @@ static void commit(zcoll_link_t *link, const zcoll_packed_header_t *header, cons
 {
     shm_link_t *self = (shm_link_t *)link;
     slot_t *slot = &self->out->slots[self->sent % SLOTS];
-    uint32_t form = (uint32_t)(size << SIZE_SHIFT | header->size) | self->rewound;
+    form_t form = {.header_size = header->size, .size = size, .rewound = self->rewound};
     char *room = room_for(self, size);
+    self->rewound = false;
+    self->written_before[self->sent % SLOTS] = self->written;
+    if (size > INLINE_SIZE) {
+        /* Copies run faster between addresses that lie alike in their cache lines. */
+        form.skew = (uintptr_t)payload % LINE / GRAIN;
+        form.shuttle = self->loading;
+        if (!self->loading)
+            self->written = end_of(self->written, size);
+        self->loading = 0;
+        room += form.skew * GRAIN;
+    }
     if (size && payload != room)
         memcpy(room, payload, size);
-    self->rewound = 0;
-    self->written_before[self->sent % SLOTS] = self->written;
-    if (size > INLINE_SIZE && self->loading) {
-        form |= self->loading << SHUTTLE_SHIFT;
-        self->loading = 0;
-    } else if (size > INLINE_SIZE) {
-        self->written = end_of(self->written, size);
-    }
     memcpy(header_of(slot, size), header->bytes, header->size);
     slot->form = form;
     atomic_store_explicit(&slot->turn, ++self->sent, memory_order_release);
@@ -194,23 +210,25 @@ static bool peek(zcoll_link_t *link, zcoll_frame_t *frame)
     slot_t *slot = &self->in->slots[self->received % SLOTS];
     if (atomic_load_explicit(&slot->turn, memory_order_acquire) != self->received + 1)
         return false;
-    const uint32_t form = slot->form, shuttle = form >> SHUTTLE_SHIFT & SHUTTLE_MASK;
-    const size_t size = form % (1U << SHUTTLE_SHIFT) >> SIZE_SHIFT;
-    const size_t header_size = form % (1U << SIZE_SHIFT);
-    if (size > ZCOLL_MAX_PAYLOAD || header_size > ZCOLL_MAX_HEADER ||
+    const form_t form = slot->form;
+    const size_t size = form.size;
+    const unsigned shuttle = form.shuttle;
+    if (size > ZCOLL_MAX_PAYLOAD || form.header_size > ZCOLL_MAX_HEADER ||
         (shuttle && (shuttle > SHUTTLES || self->held_count == SHUTTLES))) {
         link->closed = true;
         link->damage = "its shared memory is corrupt";
         return false;
     }
-    if (form & REWOUND)
+    if (form.rewound)
         self->read = roundup(self->read, DATA_SIZE);
     self->incoming = size <= INLINE_SIZE ? slot->bytes
                      : shuttle           ? self->memory->shuttles[shuttle - 1]
                                          : self->in->data + start_of(self->read, size) % DATA_SIZE;
+    self->incoming += form.skew * GRAIN;
     self->incoming_size = size;
     self->incoming_shuttle = shuttle;
-    *frame = (zcoll_frame_t){header_of(slot, size), header_size, size};
+    self->incoming_in_ring = size > INLINE_SIZE && !shuttle;
+    *frame = (zcoll_frame_t){header_of(slot, size), form.header_size, size};
     return true;
 }
 
@@ -220,10 +238,21 @@ static const void *payload(zcoll_link_t *link, void *landing)
     return ((shm_link_t *)link)->incoming;
 }
 
+static bool turn_around(zcoll_link_t *link, const void *chunk)
+{
+    shm_link_t *self = (shm_link_t *)link;
+    const unsigned shuttle = self->incoming_shuttle;
+    if (!shuttle || chunk != self->incoming)
+        return false;
+    self->incoming_shuttle = self->loading;
+    self->loading = shuttle;
+    return true;
+}
+
 static void release(zcoll_link_t *link)
 {
     shm_link_t *self = (shm_link_t *)link;
-    const bool was_in_ring = self->incoming_size > INLINE_SIZE && !self->incoming_shuttle;
+    const bool was_in_ring = self->incoming_in_ring;
     if (was_in_ring)
         self->read = end_of(self->read, self->incoming_size);
     if (self->incoming_shuttle)
@@ -273,8 +302,8 @@ void zcoll_shm_link_set_bell(zcoll_link_t *link, int peer_bell)
 
 zcoll_link_t *zcoll_shm_link_new(int memory, bool dialed)
 {
-    static const zcoll_link_ops_t ops = {reserve, commit, peek, payload,
-                                         release, flush,  arm,  destroy};
+    static const zcoll_link_ops_t ops = {reserve, commit, peek,    payload,    release,
+                                         flush,   arm,    destroy, turn_around};
     struct stat status;
     if (fstat(memory, &status) != 0 || (size_t)status.st_size != sizeof(memory_t))
         return NULL;

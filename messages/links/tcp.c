@@ -229,8 +229,8 @@ static void destroy(zcoll_link_t *link)
 
 zcoll_link_t *zcoll_tcp_link_new(zcoll_stream_t *stream, double patience)
 {
-    static const zcoll_link_ops_t ops = {reserve, commit, peek, payload,
-                                         release, flush,  arm,  destroy};
+    static const zcoll_link_ops_t ops = {reserve, commit, peek,    payload, release,
+                                         flush,   arm,    destroy, NULL};
     tcp_link_t *self = aligned_alloc(_Alignof(tcp_link_t), sizeof *self);
     if (!self)
         return NULL;

@@ -124,8 +124,8 @@ static void destroy(zcoll_link_t *link)
 
 zcoll_link_t *zcoll_zmq_link_new(void *dealer, int bell)
 {
-    static const zcoll_link_ops_t ops = {reserve, commit, peek, payload,
-                                         release, flush,  arm,  destroy};
+    static const zcoll_link_ops_t ops = {reserve, commit, peek,    payload, release,
+                                         flush,   arm,    destroy, NULL};
     zmq_link_t *self = malloc(sizeof *self);
     if (!self)
         return NULL;
