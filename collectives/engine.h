@@ -46,6 +46,9 @@ zcoll_group_t *zcoll_engine_open_group(zcoll_engine_t *engine, uint32_t channel,
 /* Cancels its calls; whatever still comes for it is dropped. */
 void zcoll_engine_close_group(zcoll_engine_t *engine, zcoll_group_t *group);
 
+/* For `polls`, from a caller that has other things to do first. */
+enum { ZCOLL_WAITS_LATER = -1 };
+
 /* Consume the arguments, and take the call as far as it goes at once, or, if it is small, by
  * looking up to `polls` more times for chunks. `deadline` may be never. */
 void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args_t *args,

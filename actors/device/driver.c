@@ -123,6 +123,11 @@ static double coarse_now(void)
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
+static bool should_yield(const zcoll_driver_t *driver)
+{
+    return zcoll_engine_crowded(driver->engine) || zcoll_core_is_contested(&driver->core);
+}
+
 void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, uint32_t channel,
                         zcoll_args_t *args, bool will_wait, zcoll_outcome_t *outcome)
 {
@@ -142,9 +147,8 @@ void zcoll_driver_start(zcoll_driver_t *driver, zcoll_group_t *group, uint32_t c
         zcoll_engine_tick(driver->engine, zcoll_now());
     }
     driver->last_start = now;
-    const bool spins = will_wait && !zcoll_engine_crowded(driver->engine) &&
-                       !zcoll_core_is_contested(&driver->core);
-    zcoll_engine_start(driver->engine, group, args, deadline, spins ? SPINS_A_CLOCK : 0, outcome);
+    const int polls = !will_wait ? ZCOLL_WAITS_LATER : should_yield(driver) ? 0 : SPINS_A_CLOCK;
+    zcoll_engine_start(driver->engine, group, args, deadline, polls, outcome);
 }
 
 void zcoll_driver_nudge(zcoll_driver_t *driver)

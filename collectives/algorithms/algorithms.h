@@ -107,6 +107,12 @@ static inline zcoll_range_t part_of(size_t total, size_t length, size_t index)
     return (zcoll_range_t){start, MIN(length, total - start)};
 }
 
+/* Nothing at all still makes one part, for the sake of its signature. */
+static inline size_t parts_in(size_t total, size_t length)
+{
+    return total ? zcoll_divide_up(total, length) : 1;
+}
+
 /* This window's part, noting whether anything is left after it. */
 static inline zcoll_range_t window_of(zcoll_schedule_t *schedule, size_t total, size_t length)
 {

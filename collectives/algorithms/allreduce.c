@@ -79,7 +79,7 @@ static void write_by_node(zcoll_schedule_t *schedule, bool small)
     const size_t piece = MIN(chunk, MAX(MAX(NODE_WINDOW / pieces, least) / width, 1));
     zcoll_vector_t vector = window_vector(schedule, small ? chunk : piece * pieces);
 
-    const size_t parts = MAX(zcoll_divide_up(vector.count, chunk), 1);
+    const size_t parts = parts_in(vector.count, chunk);
     const zcoll_operand_t scratch = new_scratch(schedule, wide, MIN(chunk, vector.count));
     const zcoll_operand_t partial = wide == schedule->args->type || heads.self < 0
                                         ? vector.result

@@ -166,19 +166,27 @@ void zcoll_write_scatter(zcoll_schedule_t *schedule)
     zcoll_see_signature(schedule, self == root);
 }
 
-/* A send or a receive. A large one is announced by an empty chunk, which needs no credit. */
+static void add_piece(zcoll_schedule_t *schedule, size_t start, size_t count)
+{
+    const zcoll_args_t *args = schedule->args;
+    if (args->signature.collective == ZCOLL_SEND)
+        add_send(schedule, input_at(schedule, start), args->peer, count);
+    else
+        add_receive(schedule, args->peer, output_at(schedule, start), count);
+}
+
+/* A send or a receive. The first chunk must need no credit, so an empty one precedes a large one.
+ */
 void zcoll_write_message(zcoll_schedule_t *schedule)
 {
     const zcoll_args_t *args = schedule->args;
-    const zcoll_range_t part =
-        window_of(schedule, args->count, zcoll_pipeline_count(schedule, args->count, args->type));
-    const bool announces =
-        schedule->window == 0 && args->count * args->element_size > ZCOLL_EAGER_SIZE;
-    for (int chunk = announces ? 0 : 1; chunk < 2; chunk++) {
-        if (args->signature.collective == ZCOLL_SEND)
-            add_send(schedule, input_at(schedule, part.start), args->peer, chunk ? part.count : 0);
-        else
-            add_receive(schedule, args->peer, output_at(schedule, part.start),
-                        chunk ? part.count : 0);
+    const size_t length = zcoll_pipeline_count(schedule, args->count, args->type);
+    const zcoll_range_t window =
+        window_of(schedule, args->count, chunk_count(schedule, args->type));
+    if (schedule->window == 0 && MIN(length, args->count) * args->element_size > ZCOLL_EAGER_SIZE)
+        add_piece(schedule, 0, 0);
+    for (size_t i = 0; i < parts_in(window.count, length); i++) {
+        const zcoll_range_t piece = part_of(window.count, length, i);
+        add_piece(schedule, window.start + piece.start, piece.count);
     }
 }

@@ -32,11 +32,17 @@ void zcoll_write_broadcast(zcoll_schedule_t *schedule)
     const zcoll_args_t *args = schedule->args;
     const zcoll_layout_t *layout = schedule->layout;
     const zcoll_tree_t tree = zcoll_tree_of_layout(layout, layout->self, args->peer);
-    const zcoll_range_t part =
-        window_of(schedule, args->count, zcoll_pipeline_count(schedule, args->count, args->type));
+    const size_t length = zcoll_pipeline_count(schedule, args->count, args->type);
+    const zcoll_range_t window =
+        window_of(schedule, args->count, chunk_count(schedule, args->type));
     zcoll_show_signature(schedule, around(layout->self, 1, layout->size) == args->peer);
-    zcoll_tree_spread(schedule, &tree,
-                      (tree.parent < 0 ? input_at : output_at)(schedule, part.start), part.count);
+    for (size_t i = 0; i < parts_in(window.count, length); i++) {
+        const zcoll_range_t piece = part_of(window.count, length, i);
+        zcoll_tree_spread(
+            schedule, &tree,
+            (tree.parent < 0 ? input_at : output_at)(schedule, window.start + piece.start),
+            piece.count);
+    }
     zcoll_see_signature(schedule, layout->self == args->peer);
 }
 

@@ -202,7 +202,20 @@ static void enlist(zcoll_engine_t *engine, zcoll_call_t *call, double deadline)
         join_queue(engine, call, call->queue);
     else
         start_wildcard(engine, call);
-    if (call->running)
+}
+
+static void launch(zcoll_engine_t *engine, zcoll_call_t *call, double deadline, int polls)
+{
+    /* A send usually follows such a receive. With copying out ahead of it, two ranks would take
+     * turns where they could work at once. */
+    const bool lingers =
+        polls == ZCOLL_WAITS_LATER && call->args.signature.collective == ZCOLL_RECV;
+    if (!lingers && may_replay(call) && zcoll_replay(engine, call, polls)) {
+        report(engine, call, NULL);
+        return;
+    }
+    enlist(engine, call, deadline);
+    if (!lingers && call->running)
         zcoll_call_advance(engine, call);
 }
 
@@ -222,10 +235,7 @@ void zcoll_engine_start(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_args
         call->scheduled = false;
         call->next_step = 0;
         number(call);
-        if (may_replay(call) && zcoll_replay(engine, call, polls))
-            report(engine, call, NULL);
-        else
-            enlist(engine, call, deadline);
+        launch(engine, call, deadline, polls);
     } else {
         zcoll_group_out_of_memory(engine, group); /* unless it has failed already */
         zcoll_args_free(args);

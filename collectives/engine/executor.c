@@ -2,7 +2,7 @@
 #include "collectives/engine/access.h"
 
 /* After this much work a call lets the others, and the deadlines, have a turn. */
-enum { TURN_SIZE = 4 * 1024 * 1024, STEP_OVERHEAD = 4096 };
+enum { TURN_SIZE = 4 * 1024 * 1024, SHARED_TURN_SIZE = 16 * 1024, STEP_OVERHEAD = 4096 };
 
 /* ---- Steps ---- */
 
@@ -10,7 +10,8 @@ static void *reserve(zcoll_engine_t *engine, const zcoll_call_t *call, zcoll_flo
                      size_t size)
 {
     while (flow->sent + size > flow->limit)
-        if (!zcoll_link_to(engine, flow->peer) || !zcoll_inbox_pump(engine, flow->peer))
+        if (!zcoll_link_to(engine, flow->peer) ||
+            !zcoll_inbox_seek_credit(engine, call, flow->peer))
             return NULL;
     return zcoll_flow_reserve(engine, call, flow, size);
 }
@@ -200,7 +201,10 @@ void zcoll_call_advance(zcoll_engine_t *engine, zcoll_call_t *call)
 {
     if (!call->scheduled && !begin(engine, call))
         return;
-    for (size_t work = 0; work < TURN_SIZE && !call->group->failure;) {
+    /* A send and a receive go in step, so that each finds the other's buffers in the cache. */
+    const bool alone = call->prev_running == call;
+    const size_t turn = zcoll_call_is_tagged(call) && !alone ? SHARED_TURN_SIZE : TURN_SIZE;
+    for (size_t work = 0; work < turn && !call->group->failure;) {
         if (engine->with_notes)
             zcoll_send_notes(engine);
         if (call->next_step == call->schedule.step_count) {

@@ -122,7 +122,8 @@ static void report_leftover(zcoll_engine_t *engine, zcoll_group_t *group,
 }
 
 static routing_t route_to_call(zcoll_engine_t *engine, zcoll_group_t *group, zcoll_peer_t *peer,
-                               const zcoll_header_t *header, size_t size, const zcoll_call_t *asker)
+                               const zcoll_header_t *header, size_t size, const zcoll_call_t *asker,
+                               bool takes)
 {
     const bool credit = header->kind == ZCOLL_CREDIT;
     const zcoll_queue_id_t id = {
@@ -140,9 +141,10 @@ static routing_t route_to_call(zcoll_engine_t *engine, zcoll_group_t *group, zco
             flow->limit = MAX(flow->limit, header->value);
         if (!flow || credit)
             return drop(engine, peer);
-        if (call == asker)
+        if (call == asker && takes)
             return FOR_THE_ASKER;
-        if (asker && !engine->stuck && size > CHEAP_TO_COPY)
+        if (asker && call != asker && size > CHEAP_TO_COPY &&
+            (!engine->stuck || (call->awaited == flow && call->awaits_chunk)))
             return NOT_YET;
         return set_aside(engine, group, peer, header, size, &flow->aside);
     }
@@ -172,8 +174,9 @@ static routing_t route_failure(zcoll_engine_t *engine, zcoll_group_t *group, zco
     return drop(engine, peer);
 }
 
+/* `asker` is the call that is looking, if any; it `takes` its own chunks, or has them set aside. */
 static routing_t route(zcoll_engine_t *engine, zcoll_peer_t *peer, const zcoll_frame_t *frame,
-                       const zcoll_call_t *asker)
+                       const zcoll_call_t *asker, bool takes)
 {
     zcoll_header_t header;
     if (!zcoll_header_unpack(&header, &engine->zone, frame->header, frame->header_size)) {
@@ -186,7 +189,7 @@ static routing_t route(zcoll_engine_t *engine, zcoll_peer_t *peer, const zcoll_f
     if (header.kind == ZCOLL_FAILURE)
         return route_failure(engine, group, peer, &header, frame->payload_size);
     if (header.kind != ZCOLL_RECEIPT)
-        return route_to_call(engine, group, peer, &header, frame->payload_size, asker);
+        return route_to_call(engine, group, peer, &header, frame->payload_size, asker, takes);
 
     const int member = group->ledgers ? zcoll_position_of(&group->members, peer->rank) : -1;
     if (member >= 0)
@@ -194,12 +197,17 @@ static routing_t route(zcoll_engine_t *engine, zcoll_peer_t *peer, const zcoll_f
     return drop(engine, peer);
 }
 
-bool zcoll_inbox_pump(zcoll_engine_t *engine, zcoll_peer_t *peer)
+bool zcoll_inbox_seek_credit(zcoll_engine_t *engine, const zcoll_call_t *call, zcoll_peer_t *peer)
 {
     zcoll_link_t *link = peer->link;
     zcoll_frame_t frame;
     return link && !link->damage && link->ops->peek(link, &frame) &&
-           route(engine, peer, &frame, NULL) == HANDLED;
+           route(engine, peer, &frame, call, false) == HANDLED;
+}
+
+bool zcoll_inbox_pump(zcoll_engine_t *engine, zcoll_peer_t *peer)
+{
+    return zcoll_inbox_seek_credit(engine, NULL, peer);
 }
 
 static bool has_size(zcoll_engine_t *engine, const zcoll_call_t *call, const zcoll_flow_t *flow,
@@ -224,7 +232,7 @@ find_chunk(zcoll_engine_t *engine, zcoll_call_t *call, zcoll_peer_t *peer, zcoll
             return false;
         const bool due = zcoll_call_expects(call, frame);
         call->matched |= due;
-        routing = due ? FOR_THE_ASKER : route(engine, peer, frame, call);
+        routing = due ? FOR_THE_ASKER : route(engine, peer, frame, call, true);
     }
     return routing == FOR_THE_ASKER;
 }

@@ -433,6 +433,9 @@ static inline const void *zcoll_inbox_payload(zcoll_call_t *call, zcoll_peer_t *
 /* Handle the oldest message from a peer, setting it aside if need be. False if there is none. */
 bool zcoll_inbox_pump(zcoll_engine_t *engine, zcoll_peer_t *peer);
 
+/* The same, but it leaves a large chunk that another call is about to take. */
+bool zcoll_inbox_seek_credit(zcoll_engine_t *engine, const zcoll_call_t *call, zcoll_peer_t *peer);
+
 /* Give a call that has begun to run what arrived for it earlier. */
 void zcoll_inbox_adopt(zcoll_engine_t *engine, zcoll_call_t *call);
 
