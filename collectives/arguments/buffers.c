@@ -70,8 +70,9 @@ static zcoll_status_t check_tensors_apart(const zcoll_args_t *args)
     const zcoll_extras_t *extras = args->extras;
     /* A training loop passes the same list at every step; sorting it costs as much as the call. */
     static _Thread_local uint64_t last_checked;
-    const uint64_t list = zcoll_hash(extras->tensors, extras->tensor_count * sizeof(zcoll_tensor_t),
-                                     args->element_size);
+    const uint64_t list =
+        zcoll_hash(extras->tensors, extras->tensor_count * sizeof(zcoll_tensor_t), 0) +
+        args->element_size;
     if (list == last_checked)
         return ZCOLL_OK;
 

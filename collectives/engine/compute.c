@@ -65,30 +65,44 @@ static void copy(char *out, const char *from, size_t size, bool streams)
         memcpy(out, from, size);
 }
 
-static void run(const zcoll_call_t *call, const zcoll_step_t *step, const char *left,
-                const char *right, char *out, size_t count, bool streams)
+/* What a step does to any run of its elements. */
+typedef struct {
+    size_t copied_width; /* 0 unless it only copies */
+    const zcoll_reducer_t *reducer;
+    zcoll_pass_t pass;
+} task_t;
+
+static inline void prepare(task_t *task, const zcoll_call_t *call, const zcoll_step_t *step)
 {
     const zcoll_args_t *args = &call->args;
+    task->copied_width = is_plain_copy(step) ? zcoll_width(args, step->out.type) : 0;
+    task->reducer = args->type == ZCOLL_STRUCT ? &args->extras->reducer : NULL;
+    task->pass.left_type = step->left.type;
+    task->pass.right_type = step->right.type;
+    task->pass.out_type = step->out.type;
+    task->pass.op = args->signature.op;
+    task->pass.divisor =
+        step->finishes && args->signature.op == ZCOLL_AVG ? call->group->members.size : 0;
+}
+
+static inline void run(task_t *task, const char *left, const char *right, char *out, size_t count,
+                       bool streams)
+{
     assert(left && out);
-    if (is_plain_copy(step)) {
-        copy(out, left, count * zcoll_width(args, step->out.type), streams);
+    if (task->copied_width) {
+        copy(out, left, count * task->copied_width, streams);
         return;
     }
-    const bool divides = step->finishes && args->signature.op == ZCOLL_AVG;
-    const zcoll_pass_t pass = {.left = left,
-                               .right = right,
-                               .out = out,
-                               .count = count,
-                               .left_type = step->left.type,
-                               .right_type = step->right.type,
-                               .out_type = step->out.type,
-                               .op = args->signature.op,
-                               .divisor = divides ? call->group->members.size : 0,
-                               .streams = streams};
-    if (args->type != ZCOLL_STRUCT)
-        zcoll_kernel_run(&pass);
+    zcoll_pass_t *pass = &task->pass;
+    pass->left = left;
+    pass->right = right;
+    pass->out = out;
+    pass->count = count;
+    pass->streams = streams;
+    if (!task->reducer)
+        zcoll_kernel_run(pass);
     else if (right)
-        run_reducer(&args->extras->reducer, &pass);
+        run_reducer(task->reducer, pass);
 }
 
 /* ---- Large outputs: written past the caches, their old bytes need not be fetched first ---- */
@@ -141,16 +155,31 @@ size_t zcoll_tensor_at(const zcoll_args_t *args, size_t element)
     return low;
 }
 
-/* `done` elements into the step, which is `within` elements into the tensor. */
-static char *address_in_group(const zcoll_call_t *call, const zcoll_operand_t *operand,
-                              const void *chunk, const zcoll_tensor_t *tensor, size_t within,
-                              size_t done)
+/* An operand that lies in the tensors, in one piece elsewhere, or nowhere. */
+typedef struct {
+    zcoll_place_t place;
+    char *whole;
+    size_t width;
+} source_t;
+
+static source_t source_of(const zcoll_call_t *call, const zcoll_operand_t *operand,
+                          const void *chunk)
 {
-    const size_t width = zcoll_width(&call->args, operand->type);
-    if (zcoll_is_callers(operand))
-        return (char *)(operand->place == ZCOLL_INPUT ? tensor->send : tensor->recv) +
-               within * width;
-    return operand->place == ZCOLL_NOWHERE ? NULL : address_of(call, operand, chunk) + done * width;
+    return (source_t){operand->place,
+                      zcoll_is_callers(operand) ? NULL : address_of(call, operand, chunk),
+                      zcoll_width(&call->args, operand->type)};
+}
+
+/* `done` elements into the step, which is `within` elements into the tensor. */
+static inline char *address_in(source_t source, const zcoll_tensor_t *tensor, size_t within,
+                               size_t done)
+{
+    if (source.whole)
+        return source.whole + done * source.width;
+    if (source.place == ZCOLL_NOWHERE)
+        return NULL;
+    return (char *)(source.place == ZCOLL_INPUT ? tensor->send : tensor->recv) +
+           within * source.width;
 }
 
 /* The step's elements from `done` to `end`; `first` is where the step begins among the tensors. */
@@ -158,21 +187,24 @@ static void run_by_tensor(const zcoll_call_t *call, const zcoll_step_t *step,
                           const zcoll_step_data_t *data, size_t first, size_t done, size_t end,
                           char *sent)
 {
-    const zcoll_args_t *args = &call->args;
-    const size_t sent_width = zcoll_width(args, step->out.type);
-    for (size_t index = zcoll_tensor_at(args, first + done); done < end; index++) {
-        const zcoll_tensor_t *tensor = &args->extras->tensors[index];
-        const size_t within = first + done - args->blocks.starts[index];
+    const source_t left = source_of(call, &step->left, data->left);
+    const source_t right = source_of(call, &step->right, data->right);
+    const source_t out = source_of(call, &step->out, NULL);
+    const size_t index = zcoll_tensor_at(&call->args, first + done);
+    const zcoll_tensor_t *tensor = &call->args.extras->tensors[index];
+    task_t task;
+    prepare(&task, call, step);
+    for (size_t within = first + done - call->args.blocks.starts[index]; done < end;
+         tensor++, within = 0) {
         const size_t count = MIN(tensor->count - within, end - done);
         if (count == 0)
             continue;
-        char *out = address_in_group(call, &step->out, NULL, tensor, within, done);
-        run(call, step, address_in_group(call, &step->left, data->left, tensor, within, done),
-            address_in_group(call, &step->right, data->right, tensor, within, done),
-            out ? out : sent, count, false);
-        if (out && sent)
-            memcpy(sent, out, count * sent_width);
-        sent = sent ? sent + count * sent_width : NULL;
+        char *kept = address_in(out, tensor, within, done);
+        run(&task, address_in(left, tensor, within, done), address_in(right, tensor, within, done),
+            kept ? kept : sent, count, false);
+        if (kept && sent)
+            memcpy(sent, kept, count * out.width);
+        sent = sent ? sent + count * out.width : NULL;
         done += count;
     }
 }
@@ -186,7 +218,7 @@ __attribute__((noinline)) static void run_grouped(const zcoll_call_t *call,
     _Alignas(64) char gathered[ZCOLL_MAX_ELEMENT_SIZE];
     const zcoll_args_t *args = &call->args;
     const size_t width = zcoll_width(args, step->out.type), batch = sizeof gathered / width;
-    if (!data->sent || args->count / args->extras->tensor_count >= batch / 2) {
+    if (!data->sent || args->count >= args->extras->tensor_count * (batch / 2)) {
         run_by_tensor(call, step, data, first, 0, step->count, data->sent);
         return;
     }
@@ -218,14 +250,16 @@ const void *zcoll_compute(const zcoll_call_t *call, const zcoll_step_t *step,
         return left;
     const char *right = address_of(call, &step->right, data->right);
     const bool streams = step->count >= MIN_STREAMED_COUNT && should_stream(call, step, out);
+    task_t task;
+    prepare(&task, call, step);
     if (!out || (data->sent && (data->sent == left || data->sent == right))) {
-        run(call, step, left, right, data->sent, step->count, false);
+        run(&task, left, right, data->sent, step->count, false);
         if (out)
             copy(out, data->sent, zcoll_operand_size(call, step, &step->out), streams);
         return data->sent;
     }
     /* Otherwise what is both kept and sent is sent from where it is kept. A kernel's stores would
      * first have to win the link's lines from the peer's cache, which memcpy's need not. */
-    run(call, step, left, right, out, step->count, streams && (!data->sent || is_plain_copy(step)));
+    run(&task, left, right, out, step->count, streams && (!data->sent || is_plain_copy(step)));
     return streams && is_plain_copy(step) ? left : out;
 }
