@@ -4,8 +4,20 @@
 #include "collectives/schedule.h"
 #include "support/basics.h"
 
-/* Up to this many ranks of one node, everyone talking to everyone beats extra rounds. */
+/* Up to this many ranks, everyone talking to everyone beats extra rounds. */
 enum { ZCOLL_FEW_RANKS = 8 };
+
+static inline bool is_held_to_rings(const zcoll_schedule_t *schedule)
+{
+    return schedule->layout->basic || schedule->args->signature.flags & ZCOLL_FLAG_RING;
+}
+
+/* Within a node that holds at any size, since links are faster when data flows both ways. */
+static inline bool is_close_knit(const zcoll_schedule_t *schedule)
+{
+    return schedule->layout->nodes.count == 1 && schedule->layout->size <= ZCOLL_FEW_RANKS &&
+           !is_held_to_rings(schedule);
+}
 
 /* ---- Operands ---- */
 

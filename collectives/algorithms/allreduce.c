@@ -6,9 +6,6 @@ enum {
     SMALL_ON_ONE_NODE = 16 * 1024,
     SMALL_BETWEEN_NODES = 32 * 1024,
 
-    /* And up to this many, a few ranks do better with two direct rounds. */
-    MEDIUM_ON_ONE_NODE = 2 * 1024 * 1024,
-
     /* Beyond this many ranks on shared cores, a star beats everyone talking to everyone. */
     MAX_CROWDED_EXCHANGE = 4,
 
@@ -120,11 +117,8 @@ static void write_exchange(zcoll_schedule_t *schedule, const zcoll_vector_t *vec
 /* The first rank reduces everything. That makes the fewest chunks, which is what counts when ranks
  * take turns on a core. It also does half of all the work, so two cores are as many as it can use.
  */
-static void write_star(zcoll_schedule_t *schedule)
+static void write_star(zcoll_schedule_t *schedule, const zcoll_vector_t *vector)
 {
-    const zcoll_vector_t window =
-        window_vector(schedule, chunk_count(schedule, accumulator_type(schedule)));
-    const zcoll_vector_t *vector = &window;
     if (schedule->layout->self > 0) {
         add_send(schedule, vector->own, 0, vector->count);
         add_receive(schedule, 0, vector->result, vector->count);
@@ -143,8 +137,8 @@ static bool doubling_beats_a_ring(const zcoll_schedule_t *schedule, size_t bytes
     const size_t rounds = 64 - (size_t)__builtin_clzll(nodes);
     if (nodes == 1)
         return bytes <= SMALL_ON_ONE_NODE;
-    return bytes <= SMALL_BETWEEN_NODES || (nodes >= ZCOLL_FEW_RANKS && !narrows(schedule) &&
-                                            bytes <= SMALL_BETWEEN_NODES * nodes / rounds);
+    return bytes <= SMALL_BETWEEN_NODES ||
+           (!narrows(schedule) && bytes <= SMALL_BETWEEN_NODES * MAX(nodes, 2 * rounds) / rounds);
 }
 
 void zcoll_write_allreduce(zcoll_schedule_t *schedule)
@@ -154,22 +148,22 @@ void zcoll_write_allreduce(zcoll_schedule_t *schedule)
     const unsigned flags = args->signature.flags;
     const int size = layout->size, nodes = layout->nodes.count;
     const size_t bytes = args->count * args->element_size;
-    const bool plain = layout->basic || flags & ZCOLL_FLAG_RING;
+    const bool plain = is_held_to_rings(schedule);
     const bool small = !plain && doubling_beats_a_ring(schedule, bytes);
-    const bool few = size == 2 || (nodes == 1 && size <= ZCOLL_FEW_RANKS);
+    const bool few = size == 2 || is_close_knit(schedule);
     const zcoll_vector_t whole = {input_at(schedule, 0), output_at(schedule, 0), args->count};
 
     /* Two nodes send each other as many bytes as in a ring, and halve the system calls. */
     const bool one_chunk_each =
         size == 2 && nodes == 2 && !plain && !narrows(schedule) && bytes <= layout->chunk_size;
-    const bool two_rounds_win =
-        !plain && !small && nodes == 1 && few && size > 2 && bytes <= MEDIUM_ON_ONE_NODE;
+    const bool two_rounds_win = !small && is_close_knit(schedule) && size > 2;
 
-    const bool star_wins = !plain && few && size > MAX_CROWDED_EXCHANGE &&
-                           layout->crowded_cores > 0 && layout->crowded_cores <= 2;
+    const bool star_wins = is_close_knit(schedule) && size > MAX_CROWDED_EXCHANGE &&
+                           layout->crowded_cores > 0 && layout->crowded_cores <= 2 &&
+                           bytes <= layout->chunk_size / 2;
 
     if (star_wins) {
-        write_star(schedule);
+        write_star(schedule, &whole);
     } else if (one_chunk_each ||
                (small && few && bytes * (size_t)(size - 1) <= SMALL_BETWEEN_NODES)) {
         write_exchange(schedule, &whole);

@@ -45,38 +45,35 @@ size_t zcoll_pipeline_count(const zcoll_schedule_t *schedule, size_t total, zcol
     return size / width;
 }
 
-static bool ring_is_forced(const zcoll_schedule_t *schedule)
-{
-    return schedule->layout->basic || schedule->args->signature.flags & ZCOLL_FLAG_RING;
-}
-
 /* Whether the blocks are so small that rounds cost more than bytes. */
 static bool blocks_are_small(const zcoll_schedule_t *schedule)
 {
     const zcoll_args_t *args = schedule->args;
-    return !ring_is_forced(schedule) &&
+    return !is_held_to_rings(schedule) &&
            zcoll_block_start(&args->blocks, (size_t)schedule->layout->size) * args->element_size <=
                ZCOLL_EAGER_SIZE;
 }
 
+static bool goes_direct(const zcoll_schedule_t *schedule)
+{
+    return is_close_knit(schedule) ||
+           (schedule->layout->size <= ZCOLL_FEW_RANKS && blocks_are_small(schedule));
+}
+
 static void write_allgather(zcoll_schedule_t *schedule)
 {
-    if (!blocks_are_small(schedule))
-        zcoll_write_ring_allgather(schedule);
-    else if (schedule->layout->size <= ZCOLL_FEW_RANKS)
+    if (goes_direct(schedule))
         zcoll_write_direct_allgather(schedule);
-    else
+    else if (blocks_are_small(schedule))
         zcoll_write_doubling_allgather(schedule);
+    else
+        zcoll_write_ring_allgather(schedule);
 }
 
 static void write_reduce_scatter(zcoll_schedule_t *schedule)
 {
-    /* Each hop of a ring waits for the last, and on shared cores for that rank's next turn. */
-    const zcoll_layout_t *layout = schedule->layout;
-    const bool takes_turns =
-        layout->crowded && layout->nodes.count == 1 && !ring_is_forced(schedule);
-    if (schedule->args->signature.flags & ZCOLL_FLAG_REPRODUCIBLE || layout->size == 1 ||
-        (layout->size <= ZCOLL_FEW_RANKS && (takes_turns || blocks_are_small(schedule))))
+    if (schedule->args->signature.flags & ZCOLL_FLAG_REPRODUCIBLE || schedule->layout->size == 1 ||
+        goes_direct(schedule))
         zcoll_write_direct_reduce_scatter(schedule);
     else
         zcoll_write_ring_reduce_scatter(schedule);

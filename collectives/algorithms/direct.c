@@ -97,13 +97,16 @@ void zcoll_write_direct_reduce_scatter(zcoll_schedule_t *schedule)
 
 void zcoll_write_direct_allgather(zcoll_schedule_t *schedule)
 {
-    const zcoll_args_t *args = schedule->args;
     const int self = schedule->layout->self, size = schedule->layout->size;
-    for (int distance = 1; distance < size; distance++)
-        add_send(schedule, input_at(schedule, 0), around(self, distance, size), args->count);
-    add_copy(schedule, input_at(schedule, 0),
-             output_at(schedule, zcoll_block_start(&args->blocks, (size_t)self)), args->count);
-    receive_blocks(schedule, &args->blocks, args->blocks.longest);
+    const size_t length = exchange_count(schedule, schedule->args->type);
+    zcoll_range_t own;
+    const zcoll_operand_t mine = input_at(schedule, own_part(schedule, length, &own));
+    if (own.count > 0 || schedule->window == 0) {
+        for (int distance = 1; distance < size; distance++)
+            add_send(schedule, mine, around(self, distance, size), own.count);
+        add_copy(schedule, mine, output_at(schedule, own.start), own.count);
+    }
+    receive_blocks(schedule, &schedule->args->blocks, length);
 }
 
 void zcoll_write_alltoall(zcoll_schedule_t *schedule)

@@ -1,6 +1,9 @@
 /* Binary trees. No rank waits for those after it, so successive windows form a pipeline. */
 #include "collectives/algorithms/algorithms.h"
 
+/* Up to this many bytes, the root of a few ranks does better to send to each of them itself. */
+enum { MAX_STAR_SIZE = 4 * 1024 };
+
 void zcoll_tree_spread(zcoll_schedule_t *schedule, const zcoll_tree_t *tree, zcoll_operand_t data,
                        size_t count)
 {
@@ -27,11 +30,21 @@ void zcoll_tree_reduce(zcoll_schedule_t *schedule, const zcoll_tree_t *tree,
     }
 }
 
+static zcoll_tree_t star(const zcoll_layout_t *layout, int root)
+{
+    zcoll_tree_t tree = {.parent = layout->self == root ? -1 : root};
+    for (int distance = 1; distance < layout->size && layout->self == root; distance++)
+        tree.children[tree.child_count++] = around(root, distance, layout->size);
+    return tree;
+}
+
 void zcoll_write_broadcast(zcoll_schedule_t *schedule)
 {
     const zcoll_args_t *args = schedule->args;
     const zcoll_layout_t *layout = schedule->layout;
-    const zcoll_tree_t tree = zcoll_tree_of_layout(layout, layout->self, args->peer);
+    const bool flat = is_close_knit(schedule) && args->count * args->element_size <= MAX_STAR_SIZE;
+    const zcoll_tree_t tree =
+        flat ? star(layout, args->peer) : zcoll_tree_of_layout(layout, layout->self, args->peer);
     const size_t length = zcoll_pipeline_count(schedule, args->count, args->type);
     const zcoll_range_t window =
         window_of(schedule, args->count, chunk_count(schedule, args->type));
