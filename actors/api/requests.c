@@ -63,7 +63,7 @@ __attribute__((hot)) zcoll_status_t zcoll_call(zcoll_set_t *set, const zcoll_ord
         request->device = device;
         DL_APPEND(device->requests, request);
         *handle = request;
-    } else {
+    } else if (outcome->call) {
         zcoll_driver_wait(&device->driver, outcome);
     }
     zcoll_driver_leave(&device->driver);

@@ -6,9 +6,6 @@
 /* Beyond this many ranks, a tree of cores beats a root that reads every input itself. */
 enum { MAX_RANKS_FOR_ONE_CORE = 4 };
 
-/* Where ranks share cores, lending's extra round costs each a turn, as long as copying this. */
-enum { WORTH_A_TURN = 64 * 1024 };
-
 /* ---- What is lent ---- */
 
 static bool spreads(const zcoll_args_t *args)
@@ -43,6 +40,22 @@ bool zcoll_may_lend(const zcoll_args_t *args, const zcoll_layout_t *layout)
            whole_count(args, layout->size) * args->element_size >= ZCOLL_MIN_LENT_SIZE;
 }
 
+/* Half of a core's own cache: by the time a peer comes for a piece, it is in the shared one, which
+ * answers faster. */
+static size_t piece_size(const zcoll_layout_t *layout)
+{
+    return 4 * layout->chunk_size;
+}
+
+/* On shared cores, the extra round costs each rank a turn. And an all-reduce of less than a piece
+ * must win back the lines that peers have read, which one through the links need not. */
+static size_t least_worth_lending(const zcoll_args_t *args, const zcoll_layout_t *layout)
+{
+    if (layout->crowded)
+        return (size_t)layout->size * layout->chunk_size / 2;
+    return args->signature.collective == ZCOLL_ALLREDUCE ? piece_size(layout) : 0;
+}
+
 bool zcoll_wants_to_lend(const zcoll_args_t *args, const zcoll_layout_t *layout)
 {
     const zcoll_collective_t collective = args->signature.collective;
@@ -51,8 +64,8 @@ bool zcoll_wants_to_lend(const zcoll_args_t *args, const zcoll_layout_t *layout)
         return false;
     if (!args->lane)
         return layout->size > 1 &&
-               (!layout->crowded || whole_count(args, layout->size) * args->element_size >=
-                                        (size_t)layout->size * WORTH_A_TURN) &&
+               whole_count(args, layout->size) * args->element_size >=
+                   least_worth_lending(args, layout) &&
                (collective != ZCOLL_REDUCE || layout->size <= MAX_RANKS_FOR_ONE_CORE);
     const bool root = layout->self == args->peer, rooted = zcoll_traits[collective].rooted;
     const bool reads = !rooted || root || !spreads(args), writes = !rooted || root || spreads(args);
@@ -95,12 +108,12 @@ static void add_await(zcoll_schedule_t *schedule, int from)
     add_receive(schedule, from, only_sent(schedule->args->type), 0);
 }
 
-/* A device takes all at once. A core takes what its cache still holds when a peer comes for it. */
+/* A device takes all at once. */
 static size_t piece_length(const zcoll_schedule_t *schedule)
 {
     const zcoll_args_t *args = schedule->args;
     return args->lane ? whole_count(args, schedule->layout->size) + 64
-                      : 2 * chunk_count(schedule, args->type);
+                      : piece_size(schedule->layout) / args->element_size;
 }
 
 /* A member's share of a window of an all-reduce. */

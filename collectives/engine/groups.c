@@ -227,7 +227,7 @@ void zcoll_group_out_of_memory(zcoll_engine_t *engine, zcoll_group_t *group)
                       zcoll_name_of(engine, engine->rank).text);
 }
 
-void zcoll_engine_settle(zcoll_engine_t *engine)
+__attribute__((noinline)) static void reap(zcoll_engine_t *engine)
 {
     while (engine->must_reap) {
         engine->must_reap = false;
@@ -244,6 +244,12 @@ void zcoll_engine_settle(zcoll_engine_t *engine)
             }
         }
     }
+}
+
+void zcoll_engine_settle(zcoll_engine_t *engine)
+{
+    if (engine->must_reap)
+        reap(engine);
     if (engine->with_notes)
         zcoll_send_notes(engine);
     if (engine->unflushed)
