@@ -192,7 +192,7 @@ static void run_random_calls(rank_t *self)
 {
     for (uint64_t seed = 0; seed < 50; seed++) {
         trial_spec_t spec = trial_random(seed + 100 * (uint64_t)self->size, self->size, 0);
-        spec.count = (seed % 10 ? 200000 : 700000) / MAX(zcoll_type_size(spec.type), 1) + seed;
+        spec.count = (seed % 3 ? 200000 : 700000) / MAX(zcoll_type_size(spec.type), 1) + seed;
         spec.count /= spec.type == ZCOLL_STRUCT ? 12 : 1;
         spec.shared = seed % 4 || self->rank != (int)seed % self->size;
         trial_run(&spec, self->world);

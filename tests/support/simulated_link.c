@@ -85,8 +85,8 @@ static bool flush(zcoll_link_t *link)
 
 void simulated_link_pair(simulated_link_t *one, simulated_link_t *other, uint64_t *random)
 {
-    static const zcoll_link_ops_t ops = {reserve, commit, peek, payload,
-                                         release, flush,  NULL, NULL};
+    static const zcoll_link_ops_t ops = {reserve, commit, peek, payload, release,
+                                         flush,   NULL,   NULL, NULL};
     static const size_t capacities[] = {0, 20000, 512 * ZCOLL_KIB, 64 * ZCOLL_MIB};
     *one = *other =
         (simulated_link_t){.link.ops = &ops,

@@ -121,16 +121,19 @@ static void add_member(simulator_t *self, int rank)
     const int task =
         simulation->tasks ? (int)random_below(&self->random, (size_t)simulation->tasks) : rank;
     zcoll_member_t *described = &self->roster->members[rank];
-    *described = (zcoll_member_t){.host = "simulated",
-                                  .pid = 1000 + rank,
-                                  .shm = "yes",
-                                  .process = (uint64_t)task * 7919 % 10007,
-                                  .node = (uint64_t)(task % MAX(simulation->nodes, 1)),
-                                  /* So that some ranks stream even modest outputs. */
-                                  .shared_cache_kib = rank % 2,
-                                  .crowded = simulation->crowded,
-                                  .crowded_cores = simulation->crowded ? 2 : 0,
-                                  .basic = simulation->basic};
+    *described =
+        (zcoll_member_t){.host = "simulated",
+                         .pid = 1000 + rank,
+                         .shm = "yes",
+                         .process = (uint64_t)task * 7919 % 10007,
+                         .node = (uint64_t)(task % MAX(simulation->nodes, 1)),
+                         /* So that some ranks stream even modest outputs. */
+                         /* With so small a cache, calls of every kind lend from one size on. */
+                         .cache_kib = simulation->memory == SHARED_MEMORY ? 256 : 0,
+                         .shared_cache_kib = rank % 2,
+                         .crowded = simulation->crowded,
+                         .crowded_cores = simulation->crowded ? 2 : 0,
+                         .basic = simulation->basic};
     member_t *member = &self->members[rank];
     *member = (member_t){
         .simulator = self, .rank = rank, .members = {self->ranks, simulation->size, rank}};
