@@ -57,8 +57,9 @@ static zcoll_status_t introduce(void *context, const zcoll_route_t *route, zcoll
 {
     zcoll_attendance_t *self = context;
     self->route = *route;
-    if (self->switchboard)
-        ZCOLL_TRY(zcoll_switchboard_listen(self->switchboard, route, &self->state.member));
+    if (self->connections.switchboard)
+        ZCOLL_TRY(
+            zcoll_switchboard_listen(self->connections.switchboard, route, &self->state.member));
     if (self->attendant.connected)
         ZCOLL_TRY(self->attendant.connected(self->attendant.context));
     *first = enlistment(self);
@@ -106,7 +107,7 @@ static void pass_link(void *context, int peer, zcoll_link_t *link)
 {
     zcoll_attendance_t *self = context;
     self->has_routed_links |=
-        zcoll_switchboard_link_kind(self->switchboard, peer) == ZCOLL_LINK_ZMQ;
+        zcoll_switchboard_link_kind(self->connections.switchboard, peer) == ZCOLL_LINK_ZMQ;
     self->attendant.linked(self->attendant.context, peer, link);
 }
 
@@ -121,7 +122,7 @@ static void pass_link_end(void *context, int peer, const char *why)
 void zcoll_attendance_send(zcoll_attendance_t *self, zcoll_record_t *record)
 {
     if (!record->failed)
-        zcoll_uplink_send(self->uplink, record->bytes, record->size);
+        zcoll_uplink_send(self->connections.uplink, record->bytes, record->size);
     zcoll_record_free(record);
 }
 
@@ -135,7 +136,7 @@ zcoll_status_t zcoll_attendance_open_links(zcoll_attendance_t *self, int ps_coun
     memcpy(self->roster->formation, &job, sizeof job);
     self->roster->size = size;
     self->roster->members[own] = self->state.member;
-    return zcoll_switchboard_open(self->switchboard, self->roster, own);
+    return zcoll_switchboard_open(self->connections.switchboard, self->roster, own);
 }
 
 static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
@@ -145,21 +146,21 @@ static bool turn(void *context, zcoll_pollset_t *set, bool stopping)
     pthread_mutex_lock(&self->lock);
     self->actor_waits = false;
     zcoll_bell_silence(self->bell);
-    zcoll_uplink_serve(self->uplink);
-    if (self->switchboard)
-        zcoll_switchboard_serve(self->switchboard);
+    zcoll_uplink_serve(self->connections.uplink);
+    if (self->connections.switchboard)
+        zcoll_switchboard_serve(self->connections.switchboard);
     bool goes_on = self->attendant.turn(self->attendant.context, set, stopping);
     if ((self->has_news || zcoll_now() >= self->ask_again_at) && !self->failure.status) {
         zcoll_record_t record = enlistment(self);
         zcoll_attendance_send(self, &record);
     }
-    goes_on = goes_on || !stopping || !zcoll_uplink_leave(self->uplink);
+    goes_on = goes_on || !stopping || !zcoll_uplink_leave(self->connections.uplink);
     zcoll_pollset_add_fd(set, self->bell, ZMQ_POLLIN);
     if (!self->failure.status)
         zcoll_pollset_wake_by(set, self->ask_again_at);
-    zcoll_uplink_arm(self->uplink, set);
-    if (self->switchboard)
-        zcoll_switchboard_arm(self->switchboard, set);
+    zcoll_uplink_arm(self->connections.uplink, set);
+    if (self->connections.switchboard)
+        zcoll_switchboard_arm(self->connections.switchboard, set);
     pthread_mutex_unlock(&self->lock);
     return goes_on;
 }
@@ -198,29 +199,21 @@ static zcoll_status_t take_place(zcoll_attendance_t *self, const zcoll_config_t 
     return ZCOLL_OK;
 }
 
-static zcoll_status_t prepare_actor(zcoll_attendance_t *self, const zcoll_config_t *config)
+static zcoll_status_t prepare_connections(zcoll_attendance_t *self, const zcoll_config_t *config)
 {
-    if (!config->token)
-        return zcoll_fail(ZCOLL_EINVAL, "the config names a broker but no token");
-    ZCOLL_TRY(zcoll_config_find_broker(config, &self->endpoint, &self->secrets, &self->broker));
-    if (!(self->context = zcoll_actor_context_new()))
-        return ZCOLL_ESYSTEM;
-    zcoll_switchboard_settings_t settings = zcoll_switchboard_settings_of(config);
-    settings.context = self->context;
-    settings.secrets = &self->secrets;
-    settings.host = (zcoll_switchboard_host_t){self, self->bell, pass_link, pass_link_end, fail};
-    settings.guests = self->attendant.guests;
-    if (self->attendant.linked)
-        ZCOLL_TRY(zcoll_switchboard_new(&self->switchboard, &settings));
-    const zcoll_uplink_host_t host = {.context = self,
-                                      .introduce = introduce,
-                                      .hear = hear,
-                                      .trouble = note_trouble,
-                                      .fail = fail};
-    self->uplink = zcoll_uplink_new(self->context, &self->secrets, &self->endpoint,
-                                    config->token_origin ? config->token_origin : "its config",
-                                    self->peer_timeout, &host);
-    return self->uplink ? ZCOLL_OK : zcoll_out_of_memory();
+    const zcoll_uplink_host_t uplink = {.context = self,
+                                        .introduce = introduce,
+                                        .hear = hear,
+                                        .trouble = note_trouble,
+                                        .fail = fail};
+    const zcoll_switchboard_host_t links = {.context = self,
+                                            .bell = self->bell,
+                                            .linked = pass_link,
+                                            .ended = pass_link_end,
+                                            .fail = fail,
+                                            .guests = self->attendant.guests};
+    return zcoll_connections_init(&self->connections, config, &uplink,
+                                  self->attendant.linked ? &links : NULL);
 }
 
 zcoll_status_t zcoll_attendance_init(zcoll_attendance_t *self, const zcoll_config_t *config,
@@ -230,7 +223,7 @@ zcoll_status_t zcoll_attendance_init(zcoll_attendance_t *self, const zcoll_confi
     *self = (zcoll_attendance_t){.lock = PTHREAD_MUTEX_INITIALIZER,
                                  .bell = zcoll_bell_new(),
                                  .duty = duty,
-                                 .peer_timeout = zcoll_switchboard_settings_of(config).peer_timeout,
+                                 .peer_timeout = zcoll_config_peer_timeout(config),
                                  .ask_again_at = ZCOLL_NEVER,
                                  .log = config->log,
                                  .interrupted = config->interrupted,
@@ -248,7 +241,7 @@ zcoll_status_t zcoll_attendance_init(zcoll_attendance_t *self, const zcoll_confi
         meeting.embed_broker = config->embed_coordinator;
     }
     if (meeting.broker)
-        return prepare_actor(self, &meeting);
+        return prepare_connections(self, &meeting);
     return duty == ZCOLL_EVALUATES
                ? ZCOLL_OK
                : zcoll_fail(ZCOLL_EINVAL, "a job with ps tasks needs a broker's address");
@@ -256,8 +249,9 @@ zcoll_status_t zcoll_attendance_init(zcoll_attendance_t *self, const zcoll_confi
 
 zcoll_status_t zcoll_attendance_start(zcoll_attendance_t *self)
 {
-    return self->uplink ? zcoll_actor_start(&self->actor, &(zcoll_behaviour_t){turn, self, false})
-                        : ZCOLL_OK;
+    return self->connections.uplink
+               ? zcoll_actor_start(&self->actor, &(zcoll_behaviour_t){turn, self, false})
+               : ZCOLL_OK;
 }
 
 bool zcoll_attendance_stop(zcoll_attendance_t *self)
@@ -267,10 +261,7 @@ bool zcoll_attendance_stop(zcoll_attendance_t *self)
 
 void zcoll_attendance_free(zcoll_attendance_t *self)
 {
-    zcoll_uplink_destroy(self->uplink);
-    zcoll_switchboard_destroy(self->switchboard);
-    zcoll_context_destroy(self->context);
-    zcoll_broker_destroy(&self->broker);
+    zcoll_connections_free(&self->connections);
     zcoll_view_free(&self->view);
     free(self->roster);
     if (self->bell >= 0)

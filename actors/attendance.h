@@ -3,7 +3,7 @@
 #pragma once
 
 #include "actors/actor.h"
-#include "actors/device/switchboard.h"
+#include "actors/connections.h"
 #include "actors/mailbox.h"
 #include "actors/settings/joining.h"
 #include "messages/task.h"
@@ -57,13 +57,8 @@ typedef struct {
 
     zcoll_attendant_t attendant;
     unsigned fork_depth;
-    zcoll_secrets_t secrets;
-    zcoll_endpoint_t endpoint;
+    zcoll_connections_t connections;
     zcoll_route_t route;
-    zcoll_broker_t *broker; /* if it is embedded here */
-    void *context;
-    zcoll_uplink_t *uplink;
-    zcoll_switchboard_t *switchboard;
     zcoll_roster_t *roster; /* the ps tasks, and then one rank for all their clients */
     bool has_routed_links;  /* which move only when the actor takes a turn, so nobody should spin */
     zcoll_actor_t *actor;

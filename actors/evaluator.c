@@ -113,7 +113,7 @@ static bool has_ended(const zcoll_evaluator_t *self)
     if (attendance->view.ended || !self->last_is_final)
         return attendance->view.ended;
     const bool runs = attendance->listed && (self->supervised || attendance->view.ps_count);
-    return self->last > self->found_at_first || !attendance->uplink ||
+    return self->last > self->found_at_first || !attendance->connections.uplink ||
            (!runs && zcoll_now() > self->started_at + attendance->peer_timeout);
 }
 
@@ -130,7 +130,7 @@ static zcoll_status_t look(zcoll_evaluator_t *self, zcoll_checkpoint_t **checkpo
         if (*info->skipped)
             zcoll_attendance_warn(&self->attendance, "%s", info->skipped);
     }
-    if (*checkpoint || self->attendance.listed || !self->attendance.uplink)
+    if (*checkpoint || self->attendance.listed || !self->attendance.connections.uplink)
         self->heard_at = zcoll_now();
     if (!self->has_looked)
         self->found_at_first = self->last;

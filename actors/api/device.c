@@ -22,8 +22,6 @@ static zcoll_status_t check_config(const zcoll_config_t *config, int size)
                           config->rank, size, size - 1);
     if (!config->broker && size > 1)
         return zcoll_fail(ZCOLL_EINVAL, "a job of %d ranks needs a broker's address", size);
-    if (config->broker && !config->token)
-        return zcoll_fail(ZCOLL_EINVAL, "the config names a broker but no token");
     if (too_long(config->job, ZCOLL_MAX_JOB) || too_long(config->role, 15))
         return zcoll_fail(ZCOLL_EINVAL, "a job's name may have %d bytes, and a role 15",
                           ZCOLL_MAX_NAME);
@@ -40,44 +38,13 @@ static zcoll_status_t check_config(const zcoll_config_t *config, int size)
     return zcoll_config_check_links(config);
 }
 
-/* Find the broker, starting it here if that is this device's part, and derive the keys. */
-static zcoll_status_t find_broker(zcoll_device_t *self, const zcoll_config_t *config,
-                                  zcoll_endpoint_t *endpoint)
-{
-    if (!config->broker) {
-        ZCOLL_TRY(zcoll_broker_new(&self->broker, NULL, NULL));
-        ZCOLL_TRY(zcoll_endpoint_parse(endpoint, zcoll_broker_address(self->broker)));
-        return zcoll_secrets_derive(&self->secrets, zcoll_broker_token(self->broker));
-    }
-    return zcoll_config_find_broker(config, endpoint, &self->secrets, &self->broker);
-}
-
-static zcoll_status_t prepare_actor(zcoll_device_t *self, const zcoll_config_t *config,
-                                    const zcoll_endpoint_t *broker)
-{
-    if (!(self->context = zcoll_actor_context_new()))
-        return ZCOLL_ESYSTEM;
-    zcoll_switchboard_settings_t settings = zcoll_switchboard_settings_of(config);
-    settings.context = self->context;
-    settings.secrets = &self->secrets;
-    settings.host = zcoll_driver_switchboard_host(&self->driver);
-    settings.alone = !config->broker;
-    ZCOLL_TRY(zcoll_switchboard_new(&self->switchboard, &settings));
-    const zcoll_uplink_host_t host = zcoll_device_uplink_host(self);
-    self->uplink = zcoll_uplink_new(self->context, &self->secrets, broker,
-                                    config->token_origin ? config->token_origin : "its config",
-                                    settings.peer_timeout, &host);
-    return self->uplink ? ZCOLL_OK : zcoll_out_of_memory();
-}
-
 static zcoll_status_t identify(zcoll_member_t *member, const zcoll_config_t *config)
 {
     zcoll_identify(member);
     zcoll_append(member->role, sizeof member->role, "%s", config->role ? config->role : "");
     /* Nobody else can join a device's private broker, so it needs no heartbeats. */
     if (config->broker)
-        member->timeout_ms =
-            (int)fmin(ceil(zcoll_switchboard_settings_of(config).peer_timeout * 1e3), INT32_MAX);
+        member->timeout_ms = (int)fmin(ceil(zcoll_config_peer_timeout(config) * 1e3), INT32_MAX);
     member->hosts_broker = config->embed_broker || config->hosts_broker;
     return zcoll_random_bytes(&member->id, sizeof member->id);
 }
@@ -114,9 +81,9 @@ static zcoll_status_t set_up(zcoll_device_t *self, const zcoll_config_t *config)
     ZCOLL_TRY(identify(&self->member, config));
     ZCOLL_TRY(prepare_membership(self, config));
 
-    zcoll_endpoint_t broker;
-    ZCOLL_TRY(find_broker(self, config, &broker));
-    ZCOLL_TRY(prepare_actor(self, config, &broker));
+    const zcoll_uplink_host_t uplink = zcoll_device_uplink_host(self);
+    const zcoll_switchboard_host_t links = zcoll_driver_switchboard_host(&self->driver);
+    ZCOLL_TRY(zcoll_connections_init(&self->connections, config, &uplink, &links));
     return zcoll_actor_start(&self->actor, &(zcoll_behaviour_t){zcoll_device_turn, self, false});
 }
 
@@ -170,10 +137,7 @@ void zcoll_device_destroy(zcoll_device_t **device)
     }
     if (self->actor && !zcoll_actor_stop(self->actor))
         return;
-    zcoll_uplink_destroy(self->uplink);
-    zcoll_switchboard_destroy(self->switchboard);
-    zcoll_context_destroy(self->context);
-    zcoll_broker_destroy(&self->broker);
+    zcoll_connections_free(&self->connections);
     zcoll_driver_free(&self->driver);
     zcoll_mailbox_free(&self->errands);
     zcoll_questions_free(&self->questions);

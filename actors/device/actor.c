@@ -44,7 +44,7 @@ zcoll_engine_host_t zcoll_device_engine_host(zcoll_device_t *device)
 
 static void send_to_broker(void *context, const void *bytes, size_t size)
 {
-    zcoll_uplink_send(((zcoll_device_t *)context)->uplink, bytes, size);
+    zcoll_uplink_send(((zcoll_device_t *)context)->connections.uplink, bytes, size);
 }
 
 static void deliver(void *context, zcoll_reader_t *record, const void *bytes, size_t size)
@@ -95,11 +95,12 @@ static void begin_generation(void *context, const zcoll_roster_t *roster, int ra
         /* Without memory the old engine stays, failed, and with it the roster that it reads. */
         if (!replace_engine(self, roster, rank))
             return;
-        zcoll_switchboard_close(self->switchboard);
+        zcoll_switchboard_close(self->connections.switchboard);
     }
     free(self->roster);
     self->roster = zcoll_duplicate(roster, zcoll_roster_size(roster->size));
-    if (self->roster && zcoll_switchboard_open(self->switchboard, self->roster, rank) == ZCOLL_OK)
+    if (self->roster &&
+        zcoll_switchboard_open(self->connections.switchboard, self->roster, rank) == ZCOLL_OK)
         zcoll_mailbox_post(&self->driver.news, ZCOLL_NEWS_ROSTER, (uint32_t)rank, self->roster,
                            NULL, 0);
     else
@@ -127,7 +128,7 @@ static void describe(void *context, zcoll_record_t *beat)
     for (zcoll_link_kind_t kind = ZCOLL_LINK_SHM; ranks && kind <= ZCOLL_LINK_ZMQ; kind++) {
         activity.links[kind].ranks = next;
         for (int rank = 0; rank < self->size; rank++)
-            if (zcoll_switchboard_link_kind(self->switchboard, rank) == kind)
+            if (zcoll_switchboard_link_kind(self->connections.switchboard, rank) == kind)
                 *next++ = rank;
         activity.links[kind].count = (int)(next - activity.links[kind].ranks);
     }
@@ -147,7 +148,7 @@ zcoll_membership_host_t zcoll_device_membership_host(zcoll_device_t *device)
 static zcoll_status_t introduce(void *context, const zcoll_route_t *route, zcoll_record_t *join)
 {
     zcoll_device_t *self = context;
-    ZCOLL_TRY(zcoll_switchboard_listen(self->switchboard, route, &self->member));
+    ZCOLL_TRY(zcoll_switchboard_listen(self->connections.switchboard, route, &self->member));
     *join = zcoll_membership_introduction(self->membership);
     return join->failed ? zcoll_out_of_memory() : ZCOLL_OK;
 }
@@ -180,10 +181,10 @@ static void run_errands(zcoll_device_t *self)
         if (letter->kind == TELL_BROKER)
             zcoll_membership_tell(self->membership, letter->bytes, letter->size);
         else
-            zcoll_switchboard_connect(self->switchboard, (int)letter->number);
+            zcoll_switchboard_connect(self->connections.switchboard, (int)letter->number);
         /* Peers of the next generation may dial before this device has heard that it has begun. */
         if (zcoll_membership_is_regrouping(self->membership))
-            zcoll_switchboard_pause(self->switchboard);
+            zcoll_switchboard_pause(self->connections.switchboard);
     }
     if (atomic_exchange(&self->errands.overflowed, false))
         end_generation(self, &zcoll_no_memory);
@@ -193,12 +194,12 @@ bool zcoll_device_turn(void *device, zcoll_pollset_t *set, bool stopping)
 {
     zcoll_device_t *self = device;
     zcoll_bell_silence(self->errands.bell);
-    zcoll_uplink_serve(self->uplink);
+    zcoll_uplink_serve(self->connections.uplink);
     if (!zcoll_membership_wants_broker(self->membership))
-        zcoll_uplink_close(self->uplink);
+        zcoll_uplink_close(self->connections.uplink);
     if (!stopping)
         zcoll_pollset_wake_by(set, zcoll_membership_tick(self->membership, zcoll_now()));
-    zcoll_switchboard_serve(self->switchboard);
+    zcoll_switchboard_serve(self->connections.switchboard);
     zcoll_driver_assist(&self->driver, set);
     run_errands(self);
     zcoll_pollset_wake_by(set, zcoll_trace_serve(self->trace, stopping));
@@ -206,10 +207,10 @@ bool zcoll_device_turn(void *device, zcoll_pollset_t *set, bool stopping)
     if (zcoll_mailbox_has_mail(&self->driver.news))
         zcoll_pollset_wake_by(set, zcoll_now() + 1e-3);
     self->has_left = stopping;
-    if (stopping && zcoll_uplink_leave(self->uplink))
+    if (stopping && zcoll_uplink_leave(self->connections.uplink))
         return false;
     zcoll_pollset_add_fd(set, self->errands.bell, ZMQ_POLLIN);
-    zcoll_uplink_arm(self->uplink, set);
-    zcoll_switchboard_arm(self->switchboard, set);
+    zcoll_uplink_arm(self->connections.uplink, set);
+    zcoll_switchboard_arm(self->connections.switchboard, set);
     return true;
 }

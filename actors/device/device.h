@@ -2,9 +2,9 @@
 #pragma once
 
 #include "actors/actor.h"
+#include "actors/connections.h"
 #include "actors/device/driver.h"
 #include "actors/device/questions.h"
-#include "actors/device/switchboard.h"
 #include "actors/device/trace.h"
 #include "roles/membership.h"
 #include "roles/registry.h"
@@ -63,15 +63,10 @@ struct zcoll_device {
     /* The actor's own, between its start and its end. */
     zcoll_actor_t *actor;
     zcoll_mailbox_t errands;
-    zcoll_secrets_t secrets;
-    void *context;
-    zcoll_uplink_t *uplink;
-    zcoll_switchboard_t *switchboard;
+    zcoll_connections_t connections;
     zcoll_member_t member;
     zcoll_membership_t *membership;
     zcoll_roster_t *roster;
-
-    zcoll_broker_t *broker; /* if it is embedded here */
 };
 
 /* ---- actor.c ---- */

@@ -35,8 +35,11 @@ static void post_failure(void *driver, const zcoll_cause_t *cause)
 
 zcoll_switchboard_host_t zcoll_driver_switchboard_host(zcoll_driver_t *driver)
 {
-    return (zcoll_switchboard_host_t){driver, driver->news.bell, post_link, post_link_end,
-                                      post_failure};
+    return (zcoll_switchboard_host_t){.context = driver,
+                                      .bell = driver->news.bell,
+                                      .linked = post_link,
+                                      .ended = post_link_end,
+                                      .fail = post_failure};
 }
 
 void zcoll_driver_post_abort(zcoll_driver_t *driver, const zcoll_abort_t *abort)

@@ -17,6 +17,10 @@ typedef struct {
     /* Nothing more will arrive, or the link could not be made. `why` is NULL if the peer went. */
     void (*ended)(void *context, int rank, const char *why);
     void (*fail)(void *context, const zcoll_cause_t *cause);
+
+    /* Not 0: up to so many guests at a time may call as the roster's last rank. The host knows each
+     * by a number of its own, from the roster's size on, which is free again once forgotten. */
+    int guests;
 } zcoll_switchboard_host_t;
 
 typedef struct {
@@ -29,14 +33,7 @@ typedef struct {
     char interface[ZCOLL_MAX_HOST];
     int first_port, last_port;
     double peer_timeout;
-
-    /* Not 0: up to so many guests at a time may call as the roster's last rank. The host knows each
-     * by a number of its own, from the roster's size on, which is free again once forgotten. */
-    int guests;
 } zcoll_switchboard_settings_t;
-
-/* The settings of links that a config gives; the rest are zero. */
-zcoll_switchboard_settings_t zcoll_switchboard_settings_of(const zcoll_config_t *config);
 
 zcoll_status_t zcoll_switchboard_new(zcoll_switchboard_t **switchboard,
                                      const zcoll_switchboard_settings_t *settings);

@@ -62,7 +62,7 @@ static void linked(void *context, int ps, zcoll_link_t *link)
 {
     zcoll_ps_t *self = context;
     self->exchange.has_socket_links |=
-        zcoll_switchboard_link_kind(self->attendance.switchboard, ps) != ZCOLL_LINK_SHM;
+        zcoll_switchboard_link_kind(self->attendance.connections.switchboard, ps) != ZCOLL_LINK_SHM;
     if (self->exchange.lanes[ps].link != link)
         zcoll_exchange_set_link(&self->exchange, ps, link, self->attendance.has_routed_links);
 }
@@ -87,7 +87,7 @@ static void keep_link(zcoll_ps_t *self, int ps, zcoll_pollset_t *set)
     const bool replaced = listed->incarnation && listed->incarnation != approach->incarnation;
     if (replaced || approach->failed || self->exchange.lanes[ps].ended) {
         zcoll_exchange_set_link(&self->exchange, ps, NULL, false);
-        zcoll_switchboard_forget(attendance->switchboard, ps);
+        zcoll_switchboard_forget(attendance->connections.switchboard, ps);
         approach->dialing = approach->failed = false;
         approach->dial_at = zcoll_now() + REDIAL_AFTER;
     }
@@ -98,7 +98,7 @@ static void keep_link(zcoll_ps_t *self, int ps, zcoll_pollset_t *set)
     if (approach->dialing || !listed->incarnation || attendance->view.ended)
         return;
     if ((approach->dialing = zcoll_now() >= approach->dial_at))
-        zcoll_switchboard_connect(attendance->switchboard, ps);
+        zcoll_switchboard_connect(attendance->connections.switchboard, ps);
     zcoll_pollset_wake_by(set, approach->dial_at);
 }
 

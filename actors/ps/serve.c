@@ -37,7 +37,7 @@ static void warn(void *context, const char *line)
 
 static void drop_link(void *context, int peer)
 {
-    zcoll_switchboard_forget(((task_t *)context)->attendance.switchboard, peer);
+    zcoll_switchboard_forget(((task_t *)context)->attendance.connections.switchboard, peer);
 }
 
 static void announce_parted(void *context, uint64_t client, uint64_t applied)
@@ -172,8 +172,9 @@ static zcoll_status_t connected(void *context)
     if (attendance->roster)
         return ZCOLL_OK;
     if (self->gateway_context)
-        ZCOLL_TRY(zcoll_switchboard_add_router(attendance->switchboard, self->gateway_context,
-                                               &self->gateway_router, attendance->state.scripts));
+        ZCOLL_TRY(zcoll_switchboard_add_router(attendance->connections.switchboard,
+                                               self->gateway_context, &self->gateway_router,
+                                               attendance->state.scripts));
     pthread_cond_broadcast(&attendance->changed);
     return zcoll_attendance_open_links(attendance, attendance->ps_count);
 }
@@ -357,7 +358,7 @@ static zcoll_status_t run(task_t *self, const zcoll_config_t *config, zcoll_gate
         ZCOLL_TRY(status);
         if (!finished)
             ZCOLL_TRY(zcoll_gateway_new(gateway, self->gateway_router, config,
-                                        &self->attendance.endpoint, end_job, self));
+                                        &self->attendance.connections.endpoint, end_job, self));
     }
     return ZCOLL_OK;
 }

@@ -1,9 +1,10 @@
 #include "actors/settings/joining.h"
 
+#include "support/address.h"
 #include "support/basics.h"
 #include "support/error.h"
 
-static const double LEADER_LINGER = 5; /* seconds */
+static const double DEFAULT_PEER_TIMEOUT = 10; /* seconds */
 
 zcoll_status_t zcoll_config_check_links(const zcoll_config_t *config)
 {
@@ -23,27 +24,9 @@ zcoll_status_t zcoll_config_check_links(const zcoll_config_t *config)
     return ZCOLL_OK;
 }
 
-zcoll_status_t zcoll_config_find_broker(const zcoll_config_t *config, zcoll_endpoint_t *endpoint,
-                                        zcoll_secrets_t *secrets, zcoll_broker_t **embedded)
+double zcoll_config_peer_timeout(const zcoll_config_t *config)
 {
-    ZCOLL_TRY(zcoll_endpoint_parse(endpoint, config->broker));
-    if (!*endpoint->host || strcmp(endpoint->host, "*") == 0 || endpoint->port == 0)
-        return zcoll_fail(ZCOLL_EINVAL, "the broker's address \"%s\" needs a host and a port",
-                          config->broker);
-    ZCOLL_TRY(zcoll_secrets_derive(secrets, config->token));
-    if (!config->embed_broker)
-        return ZCOLL_OK;
-
-    /* What the others call this host may not be an address of its own, or may mean loopback here.
-     */
-    const bool local = zcoll_host_is_loopback(endpoint->host);
-    char bind[ZCOLL_MAX_ADDRESS];
-    zcoll_endpoint_format(bind, local ? endpoint->host : "*", endpoint->port);
-    if (!local)
-        *endpoint = (zcoll_endpoint_t){"127.0.0.1", endpoint->port};
-    ZCOLL_TRY(zcoll_broker_new(embedded, bind, config->token));
-    zcoll_broker_set_linger(*embedded, LEADER_LINGER);
-    return ZCOLL_OK;
+    return config->peer_timeout > 0 ? config->peer_timeout : DEFAULT_PEER_TIMEOUT;
 }
 
 zcoll_status_t zcoll_with_config(const zcoll_config_t *config,

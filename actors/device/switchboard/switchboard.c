@@ -6,21 +6,6 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-static const double DEFAULT_PEER_TIMEOUT = 10;
-
-zcoll_switchboard_settings_t zcoll_switchboard_settings_of(const zcoll_config_t *config)
-{
-    zcoll_switchboard_settings_t settings = {
-        .link = config->link,
-        .encrypt = config->encrypt,
-        .first_port = config->first_port,
-        .last_port = config->last_port,
-        .peer_timeout = config->peer_timeout > 0 ? config->peer_timeout : DEFAULT_PEER_TIMEOUT};
-    zcoll_append(settings.interface, sizeof settings.interface, "%s",
-                 config->interface ? config->interface : "");
-    return settings;
-}
-
 zcoll_status_t zcoll_switchboard_new(zcoll_switchboard_t **switchboard,
                                      const zcoll_switchboard_settings_t *settings)
 {
@@ -152,7 +137,7 @@ zcoll_status_t zcoll_switchboard_listen(zcoll_switchboard_t *self, const zcoll_r
 zcoll_status_t zcoll_switchboard_open(zcoll_switchboard_t *self, const zcoll_roster_t *roster,
                                       int rank)
 {
-    const int size = roster->size + self->settings.guests;
+    const int size = roster->size + self->settings.host.guests;
     if (!(self->contacts = calloc((size_t)size, sizeof *self->contacts)))
         return zcoll_out_of_memory();
     self->roster = roster;
@@ -226,7 +211,7 @@ void zcoll_contact_ended(zcoll_switchboard_t *self, int rank, const char *why)
 
 int zcoll_contact_of_caller(const zcoll_switchboard_t *self, int rank)
 {
-    if (!self->settings.guests || rank < self->roster->size - 1)
+    if (!self->settings.host.guests || rank < self->roster->size - 1)
         return rank;
     for (int guest = self->roster->size; guest < self->size; guest++)
         if (!self->contacts[guest].link)
