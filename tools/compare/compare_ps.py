@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import median
 
 from contestants import HERE, Contestant, existing
-from installing import DEFAULT_PEER_DIR, ROOT, CompareError, install
+from installing import CompareError, install
 from isolation import leave_the_network
-from options import positive
+from options import add_places, positive
 from scores import describe_machine
 from sessions import Session, WrongResult
 
@@ -106,11 +106,7 @@ def parse_options() -> argparse.Namespace:
     add("--ps", type=positive, default=1, help="(default 1)")
     add("--rounds", type=positive, default=5, help="(default 5)")
     add("--time", type=positive, default=500, help="milliseconds a turn (default 500)")
-    add("--zcoll", type=Path, default=ROOT / "build/bin/zcoll", help="the program")
-    add(
-        "--python", type=Path, default=ROOT / "build/venv/bin/python", help="with zcoll"
-    )
-    add("--peer-dir", type=Path, default=DEFAULT_PEER_DIR, help="where TensorFlow goes")
+    add_places(add)
     return parser.parse_args()
 
 

@@ -93,6 +93,15 @@ def named(text: str) -> tuple[str, str]:
     return name, rest
 
 
+def add_places(add: Callable[..., object]) -> None:
+    """Where the contestants are installed."""
+    add("--zcoll", type=Path, default=ROOT / "build/bin/zcoll", help="the program")
+    add(
+        "--python", type=Path, default=ROOT / "build/venv/bin/python", help="with zcoll"
+    )
+    add("--peer-dir", type=Path, default=DEFAULT_PEER_DIR, help="(default build/peers)")
+
+
 def parse_options(description: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=description,
@@ -139,11 +148,7 @@ def parse_options(description: str) -> argparse.Namespace:
         help="a command that times an in-place float32 all-reduce on one host, of {bytes} "
         "on {ranks}, and prints microseconds last; it joins the series that do just that",
     )
-    add("--zcoll", type=Path, default=ROOT / "build/bin/zcoll", help="the program")
-    add(
-        "--python", type=Path, default=ROOT / "build/venv/bin/python", help="with zcoll"
-    )
-    add("--peer-dir", type=Path, default=DEFAULT_PEER_DIR, help="(default build/peers)")
+    add_places(add)
 
     add = parser.add_argument_group("results").add_argument
     add("--output", type=Path, metavar="FILE", help="add them to this JSON file")
