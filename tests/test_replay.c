@@ -160,6 +160,56 @@ static void test_repeated_sends_and_receives(void **state)
     job_run_on_each_link((job_t){.size = 2}, trade_messages);
 }
 
+/* The barrier's chunk follows the message on its link, so the message is set aside by then. */
+static void cancel_after_arrival(rank_t *self)
+{
+    enum { ROUNDS = 300, MOST = 8192 };
+    static int32_t message[MOST];
+    zcoll_request_t *unmatched, *request;
+    expect_ok(zcoll_recv(self->world, NULL, 0, ZCOLL_I32, 1 - self->rank, 8, NULL,
+                         &(zcoll_options_t){.request = &unmatched}));
+    for (int round = 0; round < ROUNDS; round++) {
+        const size_t count = round % 3 ? MOST : 1;
+        message[count - 1] = self->rank ? round : -1;
+        if (self->rank == 1)
+            expect_ok(zcoll_send(self->world, message, count, ZCOLL_I32, 0, 7, NULL));
+        expect_ok(zcoll_barrier(self->world, NULL));
+        if (self->rank == 1)
+            continue;
+        expect_ok(zcoll_recv(self->world, message, count, ZCOLL_I32, round % 2 ? 1 : ZCOLL_ANY_RANK,
+                             7, NULL, &(zcoll_options_t){.request = &request}));
+        zcoll_request_cancel(request);
+        expect_ok(zcoll_request_wait(request));
+        expect(message[count - 1] == round);
+        zcoll_request_destroy(&request);
+    }
+    zcoll_request_destroy(&unmatched);
+    expect_set_works(self->world);
+}
+
+static void test_a_cancel_lets_a_receive_finish_whose_message_is_there(void **state)
+{
+    (void)state;
+    job_run(&(job_t){.size = 2}, cancel_after_arrival);
+}
+
+/* The two ask for different rings, in the same four bytes. */
+static void mix_an_offset_with_a_limit(rank_t *self)
+{
+    const zcoll_options_t offset = {.subdiv_offsets = (int[]){-1}, .subdiv_count = 1};
+    const zcoll_options_t limit = {.hint = ZCOLL_HINT_RING, .max_subdivs_per_device = -1};
+    int32_t value = 1;
+    expect_error(zcoll_allreduce(self->world, &value, &value, 1, ZCOLL_I32, ZCOLL_SUM,
+                                 self->rank ? &offset : &limit),
+                 ZCOLL_EMISMATCH, "offsets");
+}
+
+static void test_an_offset_and_a_limit_on_rings_are_different_calls(void **state)
+{
+    (void)state;
+    job_run(&(job_t){.size = 2}, mix_an_offset_with_a_limit);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +218,8 @@ int main(void)
         cmocka_unit_test(test_a_known_call_names_a_rank_that_is_dead_or_late),
         cmocka_unit_test(test_repeated_calls_between_processes),
         cmocka_unit_test(test_repeated_sends_and_receives),
+        cmocka_unit_test(test_a_cancel_lets_a_receive_finish_whose_message_is_there),
+        cmocka_unit_test(test_an_offset_and_a_limit_on_rings_are_different_calls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

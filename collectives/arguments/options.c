@@ -38,7 +38,9 @@ static zcoll_status_t read_subdivs(zcoll_args_t *args, const zcoll_options_t *op
         args->signature.flags |= ZCOLL_FLAG_RING;
     } else {
         extras->max_subdivs = options->max_subdivs_per_device;
-        zcoll_args_digest(args, &extras->max_subdivs, sizeof extras->max_subdivs);
+        /* With a byte more, it is no list of offsets. */
+        char limit[sizeof(int) + 1] = {0};
+        zcoll_args_digest(args, memcpy(limit, &extras->max_subdivs, sizeof(int)), sizeof limit);
     }
     return ZCOLL_OK;
 }

@@ -282,11 +282,15 @@ void zcoll_call_finish(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_c
     engine->moved = true;
 }
 
-void zcoll_engine_cancel(zcoll_engine_t *engine, zcoll_outcome_t *outcome, const char *why)
+/* Such a receive may have all of its message, and only not have had its turn to copy it out. */
+static bool has_eager_message(const zcoll_call_t *call)
 {
-    zcoll_call_t *call = outcome->call;
-    if (!call)
-        return;
+    return call->args.signature.collective == ZCOLL_RECV && call->matched &&
+           call->args.count * call->args.element_size <= ZCOLL_EAGER_SIZE;
+}
+
+static void cancel(zcoll_engine_t *engine, zcoll_call_t *call, const char *why)
+{
     zcoll_cause_t cause;
     zcoll_cause_set(&cause, ZCOLL_EABORTED, "%s %s its %s",
                     zcoll_name_of(engine, engine->rank).text, why, zcoll_call_name(call));
@@ -294,5 +298,19 @@ void zcoll_engine_cancel(zcoll_engine_t *engine, zcoll_outcome_t *outcome, const
         zcoll_group_fail(engine, call->group, &cause, true);
     else
         zcoll_call_finish(engine, call, &cause);
+}
+
+void zcoll_engine_cancel(zcoll_engine_t *engine, zcoll_outcome_t *outcome, const char *why)
+{
+    if (!outcome->call)
+        return;
+    while (outcome->call && has_eager_message(outcome->call)) {
+        engine->moved = false;
+        zcoll_call_advance(engine, outcome->call);
+        if (!engine->moved)
+            break;
+    }
+    if (outcome->call)
+        cancel(engine, outcome->call, why);
     zcoll_engine_settle(engine);
 }
