@@ -28,7 +28,7 @@ void zcoll_attendance_warn(const zcoll_attendance_t *self, const char *format, .
 void zcoll_attendance_fail(zcoll_attendance_t *self, zcoll_status_t status)
 {
     if (self->failure.status == ZCOLL_OK)
-        zcoll_cause_set(&self->failure, status, "%s", zcoll_last_error());
+        self->failure = zcoll_last_cause(status);
 }
 
 /* ---- For the uplink and the switchboard ---- */
@@ -100,7 +100,7 @@ static void note_trouble(void *context, const char *text)
 
 static void fail(void *context, const zcoll_cause_t *cause)
 {
-    zcoll_attendance_fail(context, zcoll_fail(cause->status, "%s", cause->text));
+    zcoll_attendance_fail(context, zcoll_result_of(cause));
 }
 
 static void pass_link(void *context, int peer, zcoll_link_t *link)

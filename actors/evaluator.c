@@ -141,8 +141,7 @@ static zcoll_status_t look(zcoll_evaluator_t *self, zcoll_checkpoint_t **checkpo
 static zcoll_status_t check_patience(const zcoll_evaluator_t *self, double deadline)
 {
     const zcoll_attendance_t *attendance = &self->attendance;
-    if (attendance->failure.status)
-        return zcoll_fail(attendance->failure.status, "%s", attendance->failure.text);
+    ZCOLL_TRY(zcoll_result_of(&attendance->failure));
     if (zcoll_now() < (deadline < ZCOLL_NEVER ? deadline : self->heard_at + ZCOLL_GIVE_UP_AFTER))
         return ZCOLL_OK;
     return zcoll_fail(ZCOLL_ETIMEDOUT,

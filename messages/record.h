@@ -41,6 +41,9 @@ void zcoll_record_add_item(zcoll_record_t *record, zcoll_record_t *item);
 /* A record of this type with the fields "status" and "text". */
 zcoll_record_t zcoll_record_of_cause(const char *type, const zcoll_cause_t *cause);
 
+/* One of the type "refused", with the last error. */
+zcoll_record_t zcoll_refusal(zcoll_status_t status);
+
 /* ---- Reading. A missing or wrong field gives a harmless value and leaves a problem. ---- */
 
 typedef struct {

@@ -123,3 +123,9 @@ zcoll_record_t zcoll_record_of_cause(const char *type, const zcoll_cause_t *caus
     zcoll_record_add_text(&record, "text", cause->text);
     return record;
 }
+
+zcoll_record_t zcoll_refusal(zcoll_status_t status)
+{
+    const zcoll_cause_t cause = zcoll_last_cause(status);
+    return zcoll_record_of_cause("refused", &cause);
+}

@@ -223,12 +223,7 @@ void zcoll_router_destroy(zcoll_router_t *self)
         disown_trailer(NULL, trailer);
     zcoll_socket_close(self->socket, self->monitor);
     zcoll_socket_close(self->gatekeeper, NULL);
-    zcoll_client_t *client = self->clients;
-    HASH_CLEAR(hh, self->clients);
-    for (zcoll_client_t *next; client; client = next) {
-        next = client->hh.next;
-        free(client);
-    }
+    ZCOLL_HASH_FREE(self->clients, free);
     closure_t *closure, *later;
     DL_FOREACH_SAFE(self->closures, closure, later)
         free(closure);

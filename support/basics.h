@@ -14,6 +14,17 @@
 #include <utlist.h>
 #define ZCOLL_HASHED(item) ((item)->hh.tbl != NULL)
 
+/* Empty a table, and give each of its items to `destroy`. */
+#define ZCOLL_HASH_FREE(table, destroy)                                                            \
+    do {                                                                                           \
+        __typeof__(table) item_ = (table);                                                         \
+        HASH_CLEAR(hh, table);                                                                     \
+        for (void *next_; item_; item_ = next_) {                                                  \
+            next_ = item_->hh.next;                                                                \
+            (destroy)(item_);                                                                      \
+        }                                                                                          \
+    } while (0)
+
 #define ZCOLL_COUNT(array) (sizeof(array) / sizeof *(array))
 #define ZCOLL_KIB ((size_t)1024)
 #define ZCOLL_MIB (1024 * ZCOLL_KIB)

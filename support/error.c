@@ -44,6 +44,13 @@ const char *zcoll_last_error(void)
     return last_error;
 }
 
+zcoll_cause_t zcoll_last_cause(zcoll_status_t status)
+{
+    zcoll_cause_t cause;
+    zcoll_cause_set(&cause, status, "%s", last_error);
+    return cause;
+}
+
 void zcoll_append(char *text, size_t capacity, const char *format, ...)
 {
     const size_t used = strlen(text);

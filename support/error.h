@@ -28,6 +28,16 @@ __attribute__((cold)) ZCOLL_PRINTF(1) void zcoll_error_set(const char *format, .
 #define zcoll_fail(status, ...) (zcoll_error_set(__VA_ARGS__), (status))
 #define zcoll_out_of_memory() zcoll_fail(ZCOLL_ESYSTEM, "out of memory")
 
+/* Keep the last error, to give it later or to another thread. */
+__attribute__((cold)) zcoll_cause_t zcoll_last_cause(zcoll_status_t status);
+
+/* The cause's status. Unless that is ZCOLL_OK, its text becomes the last error. */
+static inline zcoll_status_t zcoll_result_of(const zcoll_cause_t *cause)
+{
+    const zcoll_status_t status = cause->status;
+    return status == ZCOLL_OK ? ZCOLL_OK : zcoll_fail(status, "%s", cause->text);
+}
+
 /* Return from the calling function unless the expression gives ZCOLL_OK. */
 #define ZCOLL_TRY(expression)                                                                      \
     do {                                                                                           \

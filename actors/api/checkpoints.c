@@ -115,12 +115,10 @@ static zcoll_status_t agree_on_arrays(zcoll_set_t *set, const zcoll_array_t *arr
 static zcoll_status_t share(zcoll_set_t *set, zcoll_status_t status, report_t *report)
 {
     if (status != ZCOLL_OK)
-        zcoll_cause_set(&report->cause, status, "%s", zcoll_last_error());
+        report->cause = zcoll_last_cause(status);
     if (set)
         ZCOLL_TRY(zcoll_broadcast(set, report, sizeof *report, ZCOLL_U8, first_rank(set), NULL));
-    if (report->cause.status != ZCOLL_OK)
-        return zcoll_fail(report->cause.status, "%s", report->cause.text);
-    return ZCOLL_OK;
+    return zcoll_result_of(&report->cause);
 }
 
 zcoll_status_t zcoll_checkpoint_save(zcoll_set_t *set, const char *folder,

@@ -52,8 +52,7 @@ zcoll_status_t zcoll_regroup(zcoll_device_t *device, const zcoll_options_t *opti
         zcoll_record_t record = zcoll_record_new("withdraw");
         device->host.tell_broker(device->host.context, &record);
     }
-    zcoll_cause_t cause;
-    zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
+    const zcoll_cause_t cause = zcoll_last_cause(status);
     zcoll_trace_span(device->trace, "regroup", started, status ? &cause : NULL);
     device->regrouping = false;
     return status;

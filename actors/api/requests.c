@@ -5,12 +5,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-static zcoll_status_t result_of(const zcoll_outcome_t *outcome)
-{
-    const zcoll_status_t status = outcome->cause.status;
-    return status == ZCOLL_OK ? ZCOLL_OK : zcoll_fail(status, "%s", outcome->cause.text);
-}
-
 static zcoll_status_t refuse_outsider(const zcoll_set_t *set, const zcoll_order_t *order)
 {
     const char *name = zcoll_traits[order->collective].name;
@@ -67,7 +61,7 @@ __attribute__((hot)) zcoll_status_t zcoll_call(zcoll_set_t *set, const zcoll_ord
         zcoll_driver_wait(&device->driver, outcome);
     }
     zcoll_driver_leave(&device->driver);
-    return request ? ZCOLL_OK : result_of(outcome);
+    return request ? ZCOLL_OK : zcoll_result_of(&outcome->cause);
 }
 
 static bool is_done(const zcoll_request_t *request)
@@ -100,7 +94,7 @@ zcoll_status_t zcoll_request_wait(zcoll_request_t *request)
         zcoll_driver_wait(driver, &request->outcome);
         zcoll_driver_leave(driver);
     }
-    return result_of(&request->outcome);
+    return zcoll_result_of(&request->outcome.cause);
 }
 
 void zcoll_request_cancel(zcoll_request_t *request)

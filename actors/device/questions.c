@@ -61,9 +61,7 @@ static zcoll_status_t await(zcoll_questions_t *self, const zcoll_engine_host_t *
             pthread_mutex_lock(&self->lock);
         }
     }
-    return question->refusal.status
-               ? zcoll_fail(question->refusal.status, "%s", question->refusal.text)
-               : ZCOLL_OK;
+    return zcoll_result_of(&question->refusal);
 }
 
 zcoll_status_t zcoll_questions_ask(zcoll_questions_t *self, const zcoll_engine_host_t *host,

@@ -91,8 +91,7 @@ void zcoll_uplink_send(zcoll_uplink_t *self, const void *bytes, size_t size)
 
 static void give_up(zcoll_uplink_t *self, zcoll_status_t status)
 {
-    zcoll_cause_t cause;
-    zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
+    const zcoll_cause_t cause = zcoll_last_cause(status);
     hang_up(self, OVER);
     self->host.fail(self->host.context, &cause);
 }

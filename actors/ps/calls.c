@@ -68,7 +68,7 @@ static zcoll_status_t resume(zcoll_ps_t *self, zcoll_patience_t *patience, void 
         zcoll_ps_request_t *request;
         DL_FOREACH(self->requests, request)
             request->unheeded = false;
-        zcoll_client_forget_tensors(self);
+        ZCOLL_HASH_FREE(self->tensors, free);
     }
     own->epoch = first->epoch;
     if (epoch)
@@ -227,8 +227,7 @@ static zcoll_status_t await_request(zcoll_ps_request_t *request)
             !errand->done)
             cancel(request, "interrupted");
     self->sleepers--;
-    return errand->cause.status ? zcoll_fail(errand->cause.status, "%s", errand->cause.text)
-                                : ZCOLL_OK;
+    return zcoll_result_of(&errand->cause);
 }
 
 static zcoll_status_t read_answer(const zcoll_ps_request_t *request, int ps, zcoll_listener_t *read,

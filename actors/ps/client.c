@@ -17,7 +17,7 @@ zcoll_status_t zcoll_client_check(const zcoll_ps_t *self)
         self->attendance.failure.status ? &self->attendance.failure : &self->stale;
     if (self->attendance.view.ended)
         return zcoll_fail(ZCOLL_EPEER, "the job has ended");
-    return cause->status ? zcoll_fail(cause->status, "%s", cause->text) : ZCOLL_OK;
+    return zcoll_result_of(cause);
 }
 
 bool zcoll_client_name_culprit(const zcoll_ps_t *self, char text[ZCOLL_MAX_TEXT])
@@ -163,8 +163,7 @@ static void end_hopeless_requests(zcoll_ps_t *self, zcoll_pollset_t *set)
                 zcoll_patience_check(self, &((zcoll_ps_request_t *)errand)->patience, &wake_at);
         zcoll_pollset_wake_by(set, wake_at);
         if (status != ZCOLL_OK) {
-            zcoll_cause_t cause;
-            zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
+            const zcoll_cause_t cause = zcoll_last_cause(status);
             zcoll_exchange_cancel(&self->exchange, errand, &cause);
             zcoll_client_give_up(self);
         }
@@ -251,16 +250,6 @@ zcoll_status_t zcoll_ps_new(zcoll_ps_t **ps, const zcoll_config_t *config)
     return status;
 }
 
-void zcoll_client_forget_tensors(zcoll_ps_t *self)
-{
-    zcoll_known_t *known = self->tensors;
-    HASH_CLEAR(hh, self->tensors);
-    for (zcoll_known_t *next; known; known = next) {
-        next = known->hh.next;
-        free(known);
-    }
-}
-
 static void leave(zcoll_ps_t **ps, bool finished)
 {
     zcoll_ps_t *self = ps ? *ps : NULL;
@@ -279,7 +268,7 @@ static void leave(zcoll_ps_t **ps, bool finished)
         return;
     zcoll_attendance_free(attendance);
     zcoll_exchange_free(&self->exchange);
-    zcoll_client_forget_tensors(self);
+    ZCOLL_HASH_FREE(self->tensors, free);
     free(self->approaches);
     free(self);
 }

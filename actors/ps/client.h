@@ -57,8 +57,6 @@ struct zcoll_ps {
 
 /* ---- client.c ---- */
 
-void zcoll_client_forget_tensors(zcoll_ps_t *self);
-
 /* Let the ps tasks know soon that a request or a checkpoint will not be finished. */
 void zcoll_client_give_up(zcoll_ps_t *self);
 

@@ -33,16 +33,6 @@ struct zcoll_gateway {
     sender_t *senders;
 };
 
-static void forget_senders(zcoll_gateway_t *self)
-{
-    sender_t *sender = self->senders;
-    HASH_CLEAR(hh, self->senders);
-    for (sender_t *next; sender; sender = next) {
-        next = sender->hh.next;
-        free(sender);
-    }
-}
-
 static zcoll_status_t check(const zcoll_reader_t *record)
 {
     return zcoll_reader_ok(record) ? ZCOLL_OK : zcoll_fail(ZCOLL_EINVAL, "%s", record->problem);
@@ -241,7 +231,7 @@ static zcoll_status_t enter_epoch(zcoll_gateway_t *self, zcoll_reader_t *record)
     ZCOLL_TRY(zcoll_ps_resume(self->ps, &self->epoch, NULL));
     const uint64_t id = self->ps->exchange.lineage >> 11; /* so that a double can hold it */
     if (id != self->epoch_id)
-        forget_senders(self);
+        ZCOLL_HASH_FREE(self->senders, free);
     self->epoch_id = id;
     if (zcoll_reader_has(record, "epoch") && zcoll_read_number(record, "epoch", UINT64_MAX) != id &&
         zcoll_reader_ok(record))
@@ -283,10 +273,8 @@ static void answer_script(zcoll_gateway_t *self, const zcoll_delivery_t *deliver
             ? handle(self, &record, &answer)
             : zcoll_fail(ZCOLL_EPROTO, "a record is one frame, sent from a DEALER");
     if (status != ZCOLL_OK) {
-        zcoll_cause_t cause;
-        zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
         zcoll_record_free(&answer);
-        answer = zcoll_record_of_cause("refused", &cause);
+        answer = zcoll_refusal(status);
     }
     if (status == ZCOLL_OK)
         zcoll_record_add_number(&answer, "epoch", self->epoch_id);
@@ -331,7 +319,7 @@ bool zcoll_gateway_destroy(zcoll_gateway_t *self)
     if (self->actor && !zcoll_actor_stop(self->actor))
         return false;
     zcoll_ps_destroy(&self->ps);
-    forget_senders(self);
+    ZCOLL_HASH_FREE(self->senders, free);
     free(self);
     return true;
 }

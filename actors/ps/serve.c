@@ -343,9 +343,7 @@ static zcoll_status_t wait_for_news(task_t *self, bool has_gateway)
             zcoll_attendance_warn(attendance, "ps %d waits: %s", attendance->index,
                                   attendance->trouble);
     }
-    return attendance->failure.status && !attendance->finished
-               ? zcoll_fail(attendance->failure.status, "%s", attendance->failure.text)
-               : ZCOLL_OK;
+    return attendance->finished ? ZCOLL_OK : zcoll_result_of(&attendance->failure);
 }
 
 static zcoll_status_t run(task_t *self, const zcoll_config_t *config, zcoll_gateway_t **gateway)
@@ -378,8 +376,7 @@ static zcoll_status_t serve(const zcoll_config_t *config, void *unused)
     zcoll_status_t status = set_up(self, config);
     if (status == ZCOLL_OK)
         status = run(self, config, &gateway);
-    zcoll_cause_t cause;
-    zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
+    const zcoll_cause_t cause = zcoll_last_cause(status);
     if (zcoll_gateway_destroy(gateway) && zcoll_attendance_stop(&self->attendance)) {
         zcoll_server_destroy(self->server);
         zcoll_router_destroy(self->gateway_router);
@@ -387,7 +384,7 @@ static zcoll_status_t serve(const zcoll_config_t *config, void *unused)
         zcoll_attendance_free(&self->attendance);
         free(self);
     }
-    return status == ZCOLL_OK ? ZCOLL_OK : zcoll_fail(status, "%s", cause.text);
+    return zcoll_result_of(&cause);
 }
 
 zcoll_status_t zcoll_ps_serve(const zcoll_config_t *config)

@@ -95,9 +95,7 @@ bool zcoll_directory_receive(zcoll_directory_t *self, void *client, const void *
         if (!zcoll_reader_ok(&record))
             status = zcoll_fail(ZCOLL_EPROTO, "the broker got a bad record: %s", record.problem);
         if (status != ZCOLL_OK) {
-            zcoll_cause_t cause;
-            zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
-            zcoll_record_t refusal = zcoll_record_of_cause("refused", &cause);
+            zcoll_record_t refusal = zcoll_refusal(status);
             zcoll_directory_send(self, client, &refusal);
         }
     } else if (post && zcoll_reader_is(&record, "leave")) {

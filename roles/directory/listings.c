@@ -1,7 +1,7 @@
 /* Jobs and their posts: how tasks take them, and leave them. */
 #include "roles/directory/state.h"
 
-zcoll_listing_t *zcoll_listing_find(const zcoll_directory_t *self, const char *name)
+static zcoll_listing_t *find_listing(const zcoll_directory_t *self, const char *name)
 {
     zcoll_listing_t *job;
     HASH_FIND_STR(self->jobs, *name ? name : "default", job);
@@ -24,7 +24,7 @@ zcoll_post_t *zcoll_post_find(const zcoll_listing_t *job, zcoll_duty_t duty, int
 
 static zcoll_listing_t *get_listing(zcoll_directory_t *self, const char *name)
 {
-    zcoll_listing_t *job = zcoll_listing_find(self, name);
+    zcoll_listing_t *job = find_listing(self, name);
     if (job || !(job = calloc(1, sizeof *job)))
         return job;
     zcoll_append(job->name, sizeof job->name, "%s", *name ? name : "default");
@@ -218,7 +218,7 @@ zcoll_status_t zcoll_handle_enlist(zcoll_directory_t *self, void *client, zcoll_
     if (!zcoll_reader_ok(record))
         return ZCOLL_EPROTO;
 
-    zcoll_listing_t *job = post ? post->job : zcoll_listing_find(self, claim.job);
+    zcoll_listing_t *job = post ? post->job : find_listing(self, claim.job);
     if (post) {
         post->has_answered = true;
     } else {

@@ -45,7 +45,6 @@ struct zcoll_directory {
 
 /* ---- listings.c ---- */
 
-zcoll_listing_t *zcoll_listing_find(const zcoll_directory_t *self, const char *name);
 zcoll_post_t *zcoll_post_find(const zcoll_listing_t *job, zcoll_duty_t duty, int index);
 
 /* A post, made with its job if need be; NULL without memory. */

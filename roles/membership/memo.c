@@ -79,13 +79,18 @@ static void keep_for(zcoll_memo_t *memo, uint32_t channel, const void *bytes, si
         keep(memo, &account->records, 0, bytes, size);
 }
 
+static void free_account(account_t *account)
+{
+    free_all(&account->records);
+    free(account);
+}
+
 static void close_account(zcoll_memo_t *memo, uint32_t channel)
 {
     account_t *account = find_account(memo, channel);
     if (account) {
         HASH_DELETE(hh, memo->accounts, account);
-        free_all(&account->records);
-        free(account);
+        free_account(account);
     }
     if (cover(memo, channel))
         memo->closed[channel / 8] |= (uint8_t)(1U << channel % 8);
@@ -213,13 +218,7 @@ void zcoll_memo_restate(zcoll_membership_t *self)
 
 void zcoll_memo_clear(zcoll_memo_t *memo)
 {
-    account_t *account = memo->accounts;
-    HASH_CLEAR(hh, memo->accounts);
-    for (account_t *next; account; account = next) {
-        next = account->hh.next;
-        free_all(&account->records);
-        free(account);
-    }
+    ZCOLL_HASH_FREE(memo->accounts, free_account);
     free_all(&memo->departures);
     free_all(&memo->additions);
     free_all(&memo->removals);

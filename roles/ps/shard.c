@@ -65,19 +65,9 @@ zcoll_status_t zcoll_shard_new(zcoll_shard_t **shard, const zcoll_ps_tensor_t *s
     return status;
 }
 
-static void free_row_sums(zcoll_shard_t *self)
-{
-    zcoll_row_sum_t *entry = self->row_sums;
-    HASH_CLEAR(hh, self->row_sums);
-    for (zcoll_row_sum_t *next; entry; entry = next) {
-        next = entry->hh.next;
-        free(entry);
-    }
-}
-
 void zcoll_shard_destroy(zcoll_shard_t *self)
 {
-    free_row_sums(self);
+    ZCOLL_HASH_FREE(self->row_sums, free);
     free(self->values);
     free(self->slots[0]);
     free(self->slots[1]);
@@ -246,7 +236,7 @@ void zcoll_shard_end_round(zcoll_shard_t *self)
         else
             step(self, &stepper, offset, entry->sum, self->row_size);
     }
-    free_row_sums(self);
+    ZCOLL_HASH_FREE(self->row_sums, free);
     for (size_t word = 0; word <= self->row_count / WORD_BITS; word++) {
         for (uint64_t *bits = &self->touched[word]; *bits;) {
             const int first = __builtin_ctzll(*bits);

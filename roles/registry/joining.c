@@ -47,8 +47,7 @@ static zcoll_record_t roster_record(const zcoll_formation_t *formation)
 /* Returns the status, and leaves the last error as it is. */
 static zcoll_status_t refuse_formation(zcoll_formation_t *formation, zcoll_status_t status)
 {
-    zcoll_cause_t cause;
-    zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
+    const zcoll_cause_t cause = zcoll_last_cause(status);
     if (!formation->formed && !formation->refusal) {
         formation->refusal = zcoll_duplicate(&cause, sizeof cause);
         zcoll_record_t record = zcoll_record_of_cause("refused", &cause);
@@ -186,7 +185,7 @@ static zcoll_status_t check_fit(zcoll_formation_t *formation, const applicant_t 
 {
     const char *job = formation->run->job->name;
     if (formation->refusal)
-        return zcoll_fail(formation->refusal->status, "%s", formation->refusal->text);
+        return zcoll_result_of(formation->refusal);
     const zcoll_rank_name_t founder = zcoll_seat_name(&formation->seats[formation->founder]);
     if (applicant->size != formation->size)
         return zcoll_fail(ZCOLL_EMISMATCH,

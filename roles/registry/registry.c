@@ -150,9 +150,7 @@ void zcoll_registry_receive(zcoll_registry_t *registry, void *client, void **sta
     if (!zcoll_reader_ok(&record))
         status = zcoll_fail(ZCOLL_EPROTO, "the broker got a bad record: %s", record.problem);
     if (status != ZCOLL_OK) {
-        zcoll_cause_t cause;
-        zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
-        zcoll_record_t refusal = zcoll_record_of_cause("refused", &cause);
+        zcoll_record_t refusal = zcoll_refusal(status);
         zcoll_reader_leave(&record);
         if (zcoll_reader_has(&record, "ticket"))
             zcoll_record_add_number(&refusal, "ticket",

@@ -28,18 +28,18 @@ void zcoll_job_forget_if_empty(zcoll_registry_t *registry, zcoll_job_t *job)
     free(job);
 }
 
+static void free_job(zcoll_job_t *job)
+{
+    zcoll_run_t *run, *later;
+    DL_FOREACH_SAFE(job->runs, run, later)
+        zcoll_run_free(run);
+    zcoll_exit_reports_free(job);
+    free(job);
+}
+
 void zcoll_jobs_free(zcoll_registry_t *registry)
 {
-    zcoll_job_t *job = registry->jobs;
-    HASH_CLEAR(hh, registry->jobs);
-    for (zcoll_job_t *next; job; job = next) {
-        next = job->hh.next;
-        zcoll_run_t *run, *later;
-        DL_FOREACH_SAFE(job->runs, run, later)
-            zcoll_run_free(run);
-        zcoll_exit_reports_free(job);
-        free(job);
-    }
+    ZCOLL_HASH_FREE(registry->jobs, free_job);
 }
 
 /* ---- Formations ---- */
@@ -144,12 +144,7 @@ zcoll_run_t *zcoll_run_new(zcoll_registry_t *registry, zcoll_job_t *job, uint64_
 
 void zcoll_run_free(zcoll_run_t *run)
 {
-    zcoll_attendee_t *attendee = run->attendees;
-    HASH_CLEAR(hh, run->attendees);
-    for (zcoll_attendee_t *next; attendee; attendee = next) {
-        next = attendee->hh.next;
-        zcoll_attendee_free(attendee);
-    }
+    ZCOLL_HASH_FREE(run->attendees, zcoll_attendee_free);
     zcoll_gathering_free(run);
     if (run->restless)
         DL_DELETE2(run->registry->restless, run, prev_restless, next_restless);

@@ -123,9 +123,7 @@ static zcoll_record_t consider(zcoll_server_t *self, zcoll_session_t *session)
     if (status == ZCOLL_OK)
         return answer;
     zcoll_record_free(&answer);
-    zcoll_cause_t cause;
-    zcoll_cause_set(&cause, status, "%s", zcoll_last_error());
-    return zcoll_record_of_cause("refused", &cause);
+    return zcoll_refusal(status);
 }
 
 bool zcoll_session_answer(zcoll_server_t *self, zcoll_session_t *session)

@@ -191,11 +191,6 @@ void zcoll_server_begin_epoch(zcoll_server_t *self, uint64_t lineage)
     self->in_round = 0;
     self->rounds = 0;
     self->round_needs_chief = self->has_early_pushes = self->chief_is_under_way = false;
-    zcoll_shard_t *shard = self->shards;
-    HASH_CLEAR(hh, self->shards);
-    for (zcoll_shard_t *next; shard; shard = next) {
-        next = shard->hh.next;
-        zcoll_shard_destroy(shard);
-    }
+    ZCOLL_HASH_FREE(self->shards, zcoll_shard_destroy);
     self->lineage = lineage;
 }
