@@ -50,23 +50,23 @@ zcoll_path_t zcoll_path(const char *folder, const char *name)
     return path;
 }
 
-zcoll_entry_t zcoll_checkpoint_entry(uint64_t number)
+zcoll_entry_name_t zcoll_checkpoint_entry(uint64_t number)
 {
-    zcoll_entry_t entry;
+    zcoll_entry_name_t entry;
     snprintf(entry.text, sizeof entry.text, CHECKPOINT "%06" PRIu64, number);
     return entry;
 }
 
-zcoll_entry_t zcoll_draft_entry(uint64_t draft)
+zcoll_entry_name_t zcoll_draft_entry(uint64_t draft)
 {
-    zcoll_entry_t entry;
+    zcoll_entry_name_t entry;
     snprintf(entry.text, sizeof entry.text, DRAFT "%016" PRIx64, draft);
     return entry;
 }
 
-zcoll_entry_t zcoll_shard_entry(int shard)
+zcoll_entry_name_t zcoll_shard_entry(int shard)
 {
-    zcoll_entry_t entry;
+    zcoll_entry_name_t entry;
     snprintf(entry.text, sizeof entry.text, "shard-%05d.safetensors", shard);
     return entry;
 }
@@ -90,7 +90,7 @@ static bool is_draft(const char *name)
 static bool is_removed(const char *name)
 {
     const char *suffix = strchrnul(name, '.');
-    zcoll_entry_t before = {""};
+    zcoll_entry_name_t before = {""};
     zcoll_append(before.text, sizeof before.text, "%.*s", (int)(suffix - name), name);
     return strcmp(suffix, REMOVED) == 0 && (number_of(before.text) || is_draft(before.text));
 }

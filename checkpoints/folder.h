@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     char text[40];
-} zcoll_entry_t;
+} zcoll_entry_name_t;
 
 /* ZCOLL_ESYSTEM, with errno's text. */
 zcoll_status_t zcoll_refused(const char *action, const char *path);
@@ -22,9 +22,9 @@ zcoll_status_t zcoll_refused(const char *action, const char *path);
 zcoll_status_t zcoll_folder_check(const char *folder);
 zcoll_path_t zcoll_path(const char *folder, const char *name);
 
-zcoll_entry_t zcoll_checkpoint_entry(uint64_t number);
-zcoll_entry_t zcoll_draft_entry(uint64_t draft);
-zcoll_entry_t zcoll_shard_entry(int shard);
+zcoll_entry_name_t zcoll_checkpoint_entry(uint64_t number);
+zcoll_entry_name_t zcoll_draft_entry(uint64_t draft);
+zcoll_entry_name_t zcoll_shard_entry(int shard);
 
 /* With its parents, durably. */
 zcoll_status_t zcoll_folder_make(const char *folder);

@@ -61,7 +61,7 @@ void zcoll_draft_discard(const char *folder, uint64_t draft)
 /* Spares one of a later format, and one whose manifest a reader has locked. */
 static void prune(const char *folder, uint64_t number)
 {
-    const zcoll_entry_t entry = zcoll_checkpoint_entry(number);
+    const zcoll_entry_name_t entry = zcoll_checkpoint_entry(number);
     const zcoll_path_t path = zcoll_path(folder, entry.text);
     zcoll_manifest_t manifest;
     const zcoll_status_t status = zcoll_manifest_open(&manifest, path.text);

@@ -7,6 +7,10 @@
 /* A job's name on the wire: the user's, and a suffix for the launcher's run. */
 enum { ZCOLL_MAX_JOB = ZCOLL_MAX_NAME + 32 };
 
+/* Whether a job answers to the name that a script or a person gives, which need not have that
+ * suffix. Every job answers to "". */
+bool zcoll_job_matches(const char *job, const char *name);
+
 typedef struct zcoll_registry zcoll_registry_t;
 
 typedef struct {

@@ -9,7 +9,6 @@
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <strings.h>
 #include <unistd.h>
 

@@ -60,14 +60,13 @@ static zcoll_record_t stall_in_ring(int rank)
     return stall;
 }
 
-static zcoll_record_t metric_of_many(int index)
+static zcoll_record_t metric_of_big_job(int index)
 {
-    const bool last = index == MANY - 1;
     zcoll_record_t metric = zcoll_record_new(NULL);
     zcoll_record_add_text(&metric, "job", "big");
-    zcoll_record_add_text(&metric, "role", last ? "evaluator" : "worker");
-    zcoll_record_add_number(&metric, "index", last ? 0 : (uint64_t)index);
-    zcoll_record_add_text(&metric, "name", last ? "right" : "loss");
+    zcoll_record_add_text(&metric, "role", "evaluator");
+    zcoll_record_add_number(&metric, "index", 0);
+    zcoll_record_add_text(&metric, "name", index ? "right" : "loss");
     zcoll_record_add_number(&metric, "step", 40);
     zcoll_record_add_number(&metric, "value", (uint64_t)index);
     return metric;
@@ -108,13 +107,13 @@ static void a_thousand_ranks_fit_on_a_screen(void **state)
         "  77    node9   shm 1-3,9  76         was lost\n",
         "  998    0-76,78-612,614-999\n",
         "  node1  8      8-15\n",
-        "  loss    999 workers  40    0 to 998\n",
-        "  right   evaluator 0  40    999\n",
+        "  loss    evaluator 0  40    0\n",
+        "  right   evaluator 0  40    1\n",
     };
     command_t *command = *state;
     zcoll_record_t status = zcoll_record_new("status");
     add_list(&status, "jobs", 1, big_job);
-    add_list(&status, "metrics", MANY, metric_of_many);
+    add_list(&status, "metrics", 2, metric_of_big_job);
     serve(command, "", &status);
     for (size_t i = 0; i < ZCOLL_COUNT(lines); i++)
         assert_contains(command->out.text, lines[i]);

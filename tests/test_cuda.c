@@ -208,7 +208,7 @@ static void test_all_stage_what_one_cannot_share(void **state)
         expect_way(1, (setting_t){.own_gpus = true, .last_lacks = lack, .is_staged = true});
 }
 
-static zcoll_driver_t unwatched;
+static zcoll_cu_driver_t unwatched;
 static atomic_int launches, warnings;
 static char warning[ZCOLL_MAX_TEXT];
 

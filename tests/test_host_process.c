@@ -4,7 +4,6 @@
 
 #include <czmq.h>
 #include <stdatomic.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 /* ---- Signals ---- */

@@ -3,7 +3,6 @@
 #include "tests/support/trial.h"
 
 #include <signal.h>
-#include <unistd.h>
 
 /* One thread, no launcher, no variable that makes sense, and no home. */
 static void do_it_all_from_code(rank_t *self)

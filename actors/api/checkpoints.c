@@ -6,7 +6,6 @@
 #include "checkpoints/writer.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 /* What the set's first rank tells the others. */
 typedef struct {

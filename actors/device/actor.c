@@ -71,7 +71,7 @@ static void deliver(void *context, zcoll_reader_t *record, const void *bytes, si
 
 static void end_generation(void *context, const zcoll_cause_t *cause)
 {
-    zcoll_driver_post_cause(&((zcoll_device_t *)context)->driver, ZCOLL_NEWS_FAILURE, 0, cause);
+    zcoll_driver_post_failure(&((zcoll_device_t *)context)->driver, cause);
 }
 
 static void run_errands(zcoll_device_t *self);

@@ -68,8 +68,7 @@ void zcoll_driver_free(zcoll_driver_t *driver);
 
 /* From any thread. A NULL text is none. */
 void zcoll_driver_post_text(zcoll_driver_t *driver, zcoll_news_t kind, int rank, const char *text);
-void zcoll_driver_post_cause(zcoll_driver_t *driver, zcoll_news_t kind, uint32_t channel,
-                             const zcoll_cause_t *cause);
+void zcoll_driver_post_failure(zcoll_driver_t *driver, const zcoll_cause_t *cause);
 void zcoll_driver_post_abort(zcoll_driver_t *driver, const zcoll_abort_t *abort);
 
 /* Has a switchboard's news posted to the driver. */

@@ -10,10 +10,9 @@ void zcoll_driver_post_text(zcoll_driver_t *driver, zcoll_news_t kind, int rank,
                        text ? strlen(text) + 1 : 0);
 }
 
-void zcoll_driver_post_cause(zcoll_driver_t *driver, zcoll_news_t kind, uint32_t channel,
-                             const zcoll_cause_t *cause)
+void zcoll_driver_post_failure(zcoll_driver_t *driver, const zcoll_cause_t *cause)
 {
-    zcoll_mailbox_post(&driver->news, (int)kind, channel, NULL, cause, sizeof *cause);
+    zcoll_mailbox_post(&driver->news, ZCOLL_NEWS_FAILURE, 0, NULL, cause, sizeof *cause);
     zcoll_bell_ring(driver->actor_bell);
 }
 
@@ -30,7 +29,7 @@ static void post_link_end(void *driver, int rank, const char *why)
 
 static void post_failure(void *driver, const zcoll_cause_t *cause)
 {
-    zcoll_driver_post_cause(driver, ZCOLL_NEWS_FAILURE, 0, cause);
+    zcoll_driver_post_failure(driver, cause);
 }
 
 zcoll_switchboard_host_t zcoll_driver_switchboard_host(zcoll_driver_t *driver)

@@ -1,5 +1,6 @@
 #include "actors/ps/storage.h"
 
+#include "checkpoints/arrays.h"
 #include "checkpoints/writer.h"
 #include "roles/ps/optimizers.h"
 
@@ -67,8 +68,7 @@ static zcoll_status_t load_slot(zcoll_shard_t *shard, int slot, zcoll_checkpoint
 {
     const slot_name_t name = slot_name(shard, slot);
     const zcoll_array_t *state = zcoll_checkpoint_find(checkpoint, name.text);
-    if (!state || state->type != values->type || state->dims != values->dims ||
-        memcmp(state->shape, values->shape, (size_t)values->dims * sizeof *values->shape) != 0)
+    if (!state || !zcoll_arrays_match(state, values))
         return zcoll_fail(ZCOLL_EMISMATCH, "it has no array \"%s\" of its tensor's type and shape",
                           name.text);
     return zcoll_checkpoint_read_rows(checkpoint, name.text, shard->first_row, shard->row_count,

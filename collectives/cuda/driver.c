@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
-zcoll_driver_t zcoll_cu;
+zcoll_cu_driver_t zcoll_cu;
 
 /* ---- Noticing the driver ---- */
 

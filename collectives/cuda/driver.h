@@ -8,9 +8,9 @@
 typedef struct {
     ZCOLL_CU_FUNCTIONS(ZCOLL_CU_POINTER)
     const char *missing; /* a function that this driver lacks, or NULL */
-} zcoll_driver_t;
+} zcoll_cu_driver_t;
 
-extern zcoll_driver_t zcoll_cu;
+extern zcoll_cu_driver_t zcoll_cu;
 
 /* Sets zcoll_device_memory once the driver is in the process. Until then it costs one load, or a
  * look at the loader's counter in a program that has opened libraries at run time. */

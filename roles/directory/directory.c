@@ -57,7 +57,7 @@ static zcoll_status_t handle_locate(zcoll_directory_t *self, void *client, zcoll
     const zcoll_post_t *found = NULL;
     for (const zcoll_listing_t *job = self->jobs; job; job = job->hh.next) {
         const zcoll_post_t *first = zcoll_post_find(job, ZCOLL_SERVES, 0);
-        if (!first || !first->client || job->ended || !zcoll_listing_matches(job, name))
+        if (!first || !first->client || job->ended || !zcoll_job_matches(job->name, name))
             continue;
         if (found)
             return zcoll_fail(ZCOLL_EINVAL, "both \"%s\" and \"%s\" have ps tasks; name one job",

@@ -62,6 +62,3 @@ void zcoll_directory_send(zcoll_directory_t *self, void *client, zcoll_record_t 
 
 /* Send the view to those whom a change of this post concerns. */
 void zcoll_post_announce(zcoll_directory_t *self, const zcoll_post_t *post);
-
-/* Whether a job answers to the name that a script or a person gives. */
-bool zcoll_listing_matches(const zcoll_listing_t *job, const char *name);

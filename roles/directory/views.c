@@ -79,13 +79,6 @@ void zcoll_post_announce(zcoll_directory_t *self, const zcoll_post_t *changed)
 
 /* ---- Status ---- */
 
-bool zcoll_listing_matches(const zcoll_listing_t *job, const char *name)
-{
-    const size_t length = strlen(name);
-    return length == 0 || (strncmp(job->name, name, length) == 0 &&
-                           (!job->name[length] || job->name[length] == '/'));
-}
-
 static bool is_shown(const zcoll_post_t *post)
 {
     return post->state.incarnation && post->duty != ZCOLL_VISITS;
@@ -126,7 +119,7 @@ void zcoll_directory_add_status(const zcoll_directory_t *self, zcoll_record_t *s
     size_t tasks = 0, metrics = 0;
     const zcoll_listing_t *job;
     for (job = self->jobs; job; job = job->hh.next) {
-        if (!zcoll_listing_matches(job, name))
+        if (!zcoll_job_matches(job->name, name))
             continue;
         metrics += job->metrics.count;
         for (const zcoll_post_t *post = job->posts; post; post = post->hh.next)
@@ -135,11 +128,11 @@ void zcoll_directory_add_status(const zcoll_directory_t *self, zcoll_record_t *s
     zcoll_record_add_list(status, "tasks", tasks);
     for (job = self->jobs; job; job = job->hh.next)
         for (const zcoll_post_t *post = job->posts; post; post = post->hh.next)
-            if (is_shown(post) && zcoll_listing_matches(job, name))
+            if (is_shown(post) && zcoll_job_matches(job->name, name))
                 write_task(status, post);
     zcoll_record_add_list(status, "metrics", metrics);
     for (job = self->jobs; job; job = job->hh.next) {
-        for (size_t i = 0; i < job->metrics.count && zcoll_listing_matches(job, name); i++) {
+        for (size_t i = 0; i < job->metrics.count && zcoll_job_matches(job->name, name); i++) {
             zcoll_record_t item = item_of(job, "evaluator", 0);
             zcoll_metric_write(&item, &job->metrics.items[i]);
             zcoll_record_add_item(status, &item);

@@ -1,6 +1,8 @@
 /* Ranks that leave, are lost, or are reported by their launcher. */
 #include "roles/registry/state.h"
 
+static const char CONNECTION_LOST[] = "was lost: its process ended or its connection broke";
+
 typedef struct exit_report {
     struct exit_report *next;
     int rank;
@@ -96,7 +98,7 @@ static void give_up_seat(zcoll_seat_t *seat, bool lost)
     if (lost && !reported && !formation->formed)
         empty(seat);
     else
-        zcoll_vacate(seat, !lost ? "left the job" : reported ? reported : ZCOLL_LOST, lost);
+        zcoll_vacate(seat, !lost ? "left the job" : reported ? reported : CONNECTION_LOST, lost);
 }
 
 void zcoll_dismiss(zcoll_attendee_t *attendee, bool lost)

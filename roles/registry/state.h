@@ -251,7 +251,6 @@ void zcoll_announce_departures(zcoll_formation_t *formation, const zcoll_attende
 /* Proof, not suspicion: it said so, its launcher did, or its process can be seen to be gone. */
 bool zcoll_has_exited(const zcoll_run_t *run, const zcoll_member_t *member, zcoll_seat_t *seat);
 
-#define ZCOLL_LOST "was lost: its process ended or its connection broke"
 #define ZCOLL_CAME_LATE "the job is running without this rank, which zcoll_regroup would admit"
 #define ZCOLL_JOB_HAS_ENDED "job \"%s\" has ended: none of its ranks is left"
 

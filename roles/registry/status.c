@@ -118,8 +118,7 @@ void zcoll_status_remember(const zcoll_run_t *run)
     zcoll_append(registry->ended_job, sizeof registry->ended_job, "%s", run->job->name);
 }
 
-/* A launcher's run is a suffix of the name, which whoever asks need not know. */
-static bool is_wanted(const char *job, const char *name)
+bool zcoll_job_matches(const char *job, const char *name)
 {
     const size_t length = strlen(name);
     return length == 0 || (strncmp(job, name, length) == 0 && (!job[length] || job[length] == '/'));
@@ -131,16 +130,16 @@ zcoll_record_t zcoll_status_record(const zcoll_registry_t *registry, zcoll_reade
     size_t count = 0;
     for (const zcoll_job_t *job = registry->jobs; job; job = job->hh.next)
         for (const zcoll_run_t *run = job->runs; run; run = run->next)
-            count += is_wanted(job->name, name);
+            count += zcoll_job_matches(job->name, name);
     zcoll_record_t record = zcoll_record_new("status"), item;
     zcoll_record_add_list(&record, "jobs", count);
     for (const zcoll_job_t *job = registry->jobs; job; job = job->hh.next)
-        for (const zcoll_run_t *run = is_wanted(job->name, name) ? job->runs : NULL; run;) {
+        for (const zcoll_run_t *run = zcoll_job_matches(job->name, name) ? job->runs : NULL; run;) {
             item = describe(run = run->prev); /* the list is a ring backwards: newest first */
             zcoll_record_add_item(&record, &item);
             run = run == job->runs ? NULL : run;
         }
-    if (registry->ended.size && is_wanted(registry->ended_job, name)) {
+    if (registry->ended.size && zcoll_job_matches(registry->ended_job, name)) {
         item = zcoll_record_copy(&registry->ended);
         zcoll_record_add_list(&record, "ended", 1);
         zcoll_record_add_item(&record, &item);

@@ -31,7 +31,7 @@ static void make_folder(void)
     inside = zcoll_path(folder, zcoll_checkpoint_entry(1).text);
     require(mkdir(inside.text, S_IRWXU) == 0);
     for (int file = 0; file <= MANIFEST; file++) {
-        const zcoll_entry_t shard = zcoll_shard_entry(file);
+        const zcoll_entry_name_t shard = zcoll_shard_entry(file);
         names[file] = zcoll_path(inside.text, file == MANIFEST ? ZCOLL_MANIFEST : shard.text);
         require(symlink(fuzz_file(file, "", 0), names[file].text) == 0);
     }

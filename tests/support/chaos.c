@@ -4,7 +4,6 @@
 
 #include "support/basics.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 enum { PATIENCE_SECONDS = 60, STEPS_OF_PROOF = 5, MAX_JITTER_MICROSECONDS = 3000 };

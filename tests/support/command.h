@@ -1,8 +1,7 @@
 /* Running shell commands from a test, in a scratch folder and with the built programs on PATH.
  * $TEST is the test's own program. Every wait is for an event, and fails the test if that never
  * comes. */
-#ifndef ZCOLL_TESTS_COMMAND_H
-#define ZCOLL_TESTS_COMMAND_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -64,5 +63,3 @@ int count_occurrences(const char *text, const char *part);
         if (count_occurrences(text, part) == 0)                                                    \
             fail_msg("\"%s\" is not in:\n%.2000s", part, text);                                    \
     } while (0)
-
-#endif

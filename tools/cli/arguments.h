@@ -1,6 +1,5 @@
 /* Reading a command line, and telling the user what went wrong. */
-#ifndef ZCOLL_CLI_ARGUMENTS_H
-#define ZCOLL_CLI_ARGUMENTS_H
+#pragma once
 
 #include <getopt.h>
 #include <stddef.h>
@@ -35,5 +34,3 @@ int parse_choice(const char *option, const char *text, const char *const *names,
 /* A comma-separated list. Returns its length. */
 int parse_ints(const char *option, const char *text, int least, int most, int *values,
                int capacity);
-
-#endif

@@ -1,7 +1,6 @@
 /* The library under test. bench_zcoll.c implements this, and so does each peer in tools/compare;
  * everything that measures or checks is shared. A function that fails ends the program. */
-#ifndef ZCOLL_CLI_BENCH_BACKEND_H
-#define ZCOLL_CLI_BENCH_BACKEND_H
+#pragma once
 
 #include "bench_options.h"
 
@@ -61,5 +60,3 @@ void backend_barrier(void);
 
 /* Over all ranks, with ZCOLL_SUM or ZCOLL_MAX. */
 double backend_combine(double value, zcoll_op_t op);
-
-#endif

@@ -1,10 +1,7 @@
 /* GPU memory for the benchmark, through CUDA's driver. */
-#ifndef ZCOLL_CLI_BENCH_CUDA_H
-#define ZCOLL_CLI_BENCH_CUDA_H
+#pragma once
 
 #include "bench_backend.h"
 
 /* Ranks take the visible GPUs in turn. Ends the program if there is none. */
 const bench_gpu_t *bench_cuda_open(const bench_options_t *options, int rank);
-
-#endif

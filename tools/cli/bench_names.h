@@ -1,7 +1,6 @@
 /* What the benchmark knows about collectives, types and ops. It does not ask libzcoll, because it
  * is also built against other libraries. */
-#ifndef ZCOLL_CLI_BENCH_NAMES_H
-#define ZCOLL_CLI_BENCH_NAMES_H
+#pragma once
 
 #include <stdbool.h>
 #include <zcoll.h>
@@ -67,5 +66,3 @@ static inline bool has_trait(collective_t collective, unsigned traits)
 }
 
 bool op_applies(zcoll_op_t op, zcoll_type_t type);
-
-#endif

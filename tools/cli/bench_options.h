@@ -1,6 +1,5 @@
 /* The benchmark's command line. */
-#ifndef ZCOLL_CLI_BENCH_OPTIONS_H
-#define ZCOLL_CLI_BENCH_OPTIONS_H
+#pragma once
 
 #include "bench_names.h"
 
@@ -37,5 +36,3 @@ static inline bool is_chosen(unsigned set, int member)
 {
     return (set >> member & 1U) != 0;
 }
-
-#endif

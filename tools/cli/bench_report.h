@@ -1,6 +1,5 @@
 /* The benchmark's table or JSON, and its progress line. Only rank 0 prints. */
-#ifndef ZCOLL_CLI_BENCH_REPORT_H
-#define ZCOLL_CLI_BENCH_REPORT_H
+#pragma once
 
 #include "bench_timing.h"
 
@@ -22,5 +21,3 @@ void report_progress(const report_t *report, const work_t *work, int done, int t
 void report_result(report_t *report, const work_t *work, const measurement_t *measurement);
 void report_skipped(const report_t *report, const work_t *work, const char *reason);
 void report_end(report_t *report);
-
-#endif

@@ -8,12 +8,9 @@
  *   finish                      wrong N, after the last call
  *
  * The options are those of `zcoll bench`, for one collective, type, op and size. */
-#ifndef ZCOLL_CLI_BENCH_SERVE_H
-#define ZCOLL_CLI_BENCH_SERVE_H
+#pragma once
 
 #include "bench_options.h"
 
 /* Until the other end closes. Returns the exit status. */
 int bench_serve(const bench_options_t *options);
-
-#endif

@@ -1,6 +1,5 @@
 /* Timing and checking one call. All ranks do so together, and get the same answer. */
-#ifndef ZCOLL_CLI_BENCH_TIMING_H
-#define ZCOLL_CLI_BENCH_TIMING_H
+#pragma once
 
 #include "bench_work.h"
 
@@ -21,5 +20,3 @@ size_t check_first_call(work_t *work, const bench_options_t *options, variety_t 
 double time_calls(const work_t *work, const bench_options_t *options, int iterations);
 
 size_t check_last_call(const work_t *work);
-
-#endif

@@ -1,7 +1,6 @@
 /* The values that ranks contribute, and what must come of them. Any rank can compute any other's.
  * Floats hold whole numbers, small enough that every order of reduction gives the exact result. */
-#ifndef ZCOLL_CLI_BENCH_VALUES_H
-#define ZCOLL_CLI_BENCH_VALUES_H
+#pragma once
 
 #include "bench_backend.h"
 
@@ -37,5 +36,3 @@ typedef struct {
 pattern_t pattern_for(const bench_call_t *call, int ranks, int seed, variety_t variety);
 void pattern_write(const pattern_t *pattern, const piece_t *piece);
 size_t pattern_count_wrong(const pattern_t *pattern, const piece_t *piece);
-
-#endif

@@ -1,6 +1,5 @@
 /* One rank's buffers for one call: where its input goes, and what its output must hold. */
-#ifndef ZCOLL_CLI_BENCH_WORK_H
-#define ZCOLL_CLI_BENCH_WORK_H
+#pragma once
 
 #include "bench_values.h"
 
@@ -42,5 +41,3 @@ void work_refresh(const work_t *work);
 
 /* In the output, in the input unless in place, and just past each buffer. */
 size_t work_count_wrong(const work_t *work);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef ZCOLL_CLI_CLOCK_H
-#define ZCOLL_CLI_CLOCK_H
+#pragma once
 
 #include <math.h>
 #include <time.h>
@@ -16,5 +15,3 @@ static inline int milliseconds_until(double deadline)
 {
     return isinf(deadline) ? -1 : (int)ceil(fmax(deadline - now_seconds(), 0) * 1000);
 }
-
-#endif

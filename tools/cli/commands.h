@@ -1,6 +1,5 @@
 /* The subcommands. Each gets its own name as argv[0], and returns the program's exit status. */
-#ifndef ZCOLL_CLI_COMMANDS_H
-#define ZCOLL_CLI_COMMANDS_H
+#pragma once
 
 int run_command(int argc, char **argv);
 int broker_command(int argc, char **argv);
@@ -10,5 +9,3 @@ int bench_command(int argc, char **argv);
 int plan_command(int argc, char **argv);
 int cluster_command(int argc, char **argv);
 int keys_command(int argc, char **argv);
-
-#endif

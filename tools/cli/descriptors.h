@@ -1,6 +1,5 @@
 /* Each rank costs a broker or a launcher descriptors, and the usual soft limit is only 1,024. */
-#ifndef ZCOLL_CLI_DESCRIPTORS_H
-#define ZCOLL_CLI_DESCRIPTORS_H
+#pragma once
 
 #include <sys/resource.h>
 
@@ -12,5 +11,3 @@ static inline struct rlimit raise_descriptor_limit(void)
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){before.rlim_max, before.rlim_max});
     return before;
 }
-
-#endif

@@ -4,8 +4,7 @@
  *     keeper      starts, reaps and signals; kills everything when the launcher is gone
  *       tasks     and whatever they start
  */
-#ifndef ZCOLL_CLI_LAUNCH_H
-#define ZCOLL_CLI_LAUNCH_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -31,5 +30,3 @@ extern const launch_t launch_defaults;
 
 /* Returns the job's exit status, once all its processes are gone. The caller has no threads. */
 int launch_job(const launch_t *launch);
-
-#endif

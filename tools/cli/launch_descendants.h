@@ -1,7 +1,6 @@
 /* The processes below another one. A process group would miss those that leave it; the
  * tree of a child subreaper cannot be left. */
-#ifndef ZCOLL_CLI_LAUNCH_DESCENDANTS_H
-#define ZCOLL_CLI_LAUNCH_DESCENDANTS_H
+#pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -17,5 +16,3 @@ int descendants_signal(pid_t ancestor, int number);
 
 /* Kills and reaps all below this process, also those that are forked meanwhile. */
 void descendants_kill(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The variables through which a task learns its place. */
-#ifndef ZCOLL_CLI_LAUNCH_ENVIRONMENT_H
-#define ZCOLL_CLI_LAUNCH_ENVIRONMENT_H
+#pragma once
 
 #include "launch_tasks.h"
 #include "status_local.h"
@@ -8,5 +7,3 @@
 /* In the task's process, before exec. False, with errno set, on failure. */
 bool environment_export(const launch_t *launch, const task_t *task, const broker_access_t *broker,
                         int restarts);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the launcher asks its own broker. */
-#ifndef ZCOLL_CLI_LAUNCH_INQUIRY_H
-#define ZCOLL_CLI_LAUNCH_INQUIRY_H
+#pragma once
 
 #include <jansson.h>
 #include <zcoll.h>
@@ -10,5 +9,3 @@ json_t *inquire_job(const zcoll_broker_t *broker);
 
 /* The rank that the job's failure is laid to, or -1. */
 int inquire_culprit(const zcoll_broker_t *broker);
-
-#endif

@@ -1,6 +1,5 @@
 /* The launcher's picture of its job, for the launch files alone. */
-#ifndef ZCOLL_CLI_LAUNCH_JOB_H
-#define ZCOLL_CLI_LAUNCH_JOB_H
+#pragma once
 
 #include "launch_keeper.h"
 #include "launch_verdict.h"
@@ -56,5 +55,3 @@ void job_retire(job_t *job, slot_t *slot);
 
 /* Kill the ranks of an elastic job that can only keep the others, or the launcher, waiting. */
 void job_inspect_stragglers(job_t *job);
-
-#endif

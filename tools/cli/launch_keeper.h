@@ -1,8 +1,7 @@
 /* The keeper: the process between the launcher and the tasks. It has no threads, so it can fork
  * safely; it adopts the job's orphans; and it survives the launcher for long enough to kill them.
  * These functions are the launcher's side. */
-#ifndef ZCOLL_CLI_LAUNCH_KEEPER_H
-#define ZCOLL_CLI_LAUNCH_KEEPER_H
+#pragma once
 
 #include "launch_process.h"
 
@@ -38,5 +37,3 @@ void keeper_kill_all(keeper_t *keeper);
 /* Blocks. False once the keeper has exited. */
 bool keeper_next_event(keeper_t *keeper, keeper_event_t *event);
 void keeper_finish(keeper_t *keeper);
-
-#endif

@@ -3,8 +3,7 @@
  * A line without its newline is held back, but only so long and up to a size. Then it is shown
  * and left open, for its source to go on with. If another source prints first, the open line is
  * ended, and its rest gets a prefix of its own. */
-#ifndef ZCOLL_CLI_LAUNCH_LINES_H
-#define ZCOLL_CLI_LAUNCH_LINES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -35,5 +34,3 @@ void line_source_show_partial(line_source_t *source);
 
 /* Ends the last line, and frees what the source holds. */
 void line_source_end(line_source_t *source);
-
-#endif

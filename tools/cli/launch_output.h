@@ -1,7 +1,6 @@
 /* Relaying what tasks print, a whole line at a time and with their label in front. It has its own
  * thread, so a reader that stalls holds up only those tasks that print. */
-#ifndef ZCOLL_CLI_LAUNCH_OUTPUT_H
-#define ZCOLL_CLI_LAUNCH_OUTPUT_H
+#pragma once
 
 #include "launch.h"
 
@@ -21,5 +20,3 @@ void output_start(output_t *output);
 /* Relay what is left, and free. Returns the errno of the first failed write, or 0.
  * Accepts an empty handle. */
 int output_finish(output_t **handle);
-
-#endif

@@ -1,6 +1,5 @@
 /* Starting the process of one task. */
-#ifndef ZCOLL_CLI_LAUNCH_PROCESS_H
-#define ZCOLL_CLI_LAUNCH_PROCESS_H
+#pragma once
 
 #include "launch_environment.h"
 #include "launch_output.h"
@@ -27,5 +26,3 @@ typedef struct {
 
 /* Returns 0 once the program is running, or else an errno. The caller has no threads. */
 int process_start(const process_setup_t *setup, const process_order_t *order, pid_t *pid);
-
-#endif

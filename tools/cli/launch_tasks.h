@@ -1,7 +1,6 @@
 /* Who the processes of a job are, and what the end of one means. Tasks are numbered: the world's
  * ranks first, then spares, ps tasks and the evaluator. */
-#ifndef ZCOLL_CLI_LAUNCH_TASKS_H
-#define ZCOLL_CLI_LAUNCH_TASKS_H
+#pragma once
 
 #include "launch.h"
 
@@ -28,5 +27,3 @@ bool task_merits_restart(const launch_t *launch, const task_t *task, int wait_st
 
 /* Whether the others can go on when it has failed for good. */
 bool task_is_dispensable(const launch_t *launch, const task_t *task, int wait_status);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which of the tasks that failed is to blame. */
-#ifndef ZCOLL_CLI_LAUNCH_VERDICT_H
-#define ZCOLL_CLI_LAUNCH_VERDICT_H
+#pragma once
 
 #include "launch_keeper.h"
 
@@ -25,5 +24,3 @@ int verdict_report(const verdict_t *verdict, const launch_t *launch);
 
 /* Completes "rank 3 ...". */
 void verdict_describe(int wait_status, char text[VERDICT_TEXT_SIZE]);
-
-#endif

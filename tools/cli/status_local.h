@@ -1,7 +1,6 @@
 /* How `zcoll status` finds the brokers that this user's commands run on this host. Each listens on
  * an abstract Unix socket, which leaves no file, and both ends check who the other is. */
-#ifndef ZCOLL_CLI_STATUS_LOCAL_H
-#define ZCOLL_CLI_STATUS_LOCAL_H
+#pragma once
 
 #include <sys/types.h>
 #include <zcoll.h>
@@ -25,5 +24,3 @@ typedef struct {
 
 /* Returns how many there are, and leaves them in order of pid for the caller to free(). */
 int local_find(local_broker_t **found, double timeout);
-
-#endif

@@ -1,6 +1,5 @@
 /* A status record, for people. */
-#ifndef ZCOLL_CLI_STATUS_REPORT_H
-#define ZCOLL_CLI_STATUS_REPORT_H
+#pragma once
 
 #include <jansson.h>
 
@@ -10,5 +9,3 @@ void report_job(const json_t *job, size_t limit);
 /* Those of the record's tasks and metrics that belong to the named job. */
 void report_tasks(const json_t *status, const char *job, size_t limit);
 void report_metrics(const json_t *status, const char *job, size_t limit);
-
-#endif

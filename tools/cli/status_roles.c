@@ -2,7 +2,6 @@
 #include "status_report.h"
 #include "status_text.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,56 +55,14 @@ void report_tasks(const json_t *status, const char *job, size_t limit)
     print_table(rows, limit);
 }
 
-static phrase_t range_of(const json_t *metrics, const char *key)
-{
-    double least = INFINITY, most = -INFINITY;
-    int others = 0;
-    const json_t *metric;
-    for_each_item(metric, metrics) {
-        const json_t *value = json_object_get(metric, key);
-        others += json_is_string(value);
-        if (json_is_number(value)) {
-            least = fmin(least, json_number_value(value));
-            most = fmax(most, json_number_value(value));
-        }
-    }
-    const phrase_t range =
-        least == most ? phrase("%.9g", most) : phrase("%.9g to %.9g", least, most);
-    if (others > 0)
-        return phrase("%d not finite%s%s", others, least <= most ? "; " : "",
-                      least <= most ? range.text : "");
-    return least <= most ? range : phrase("%s", "");
-}
-
-static phrase_t kind_of(const json_t *context, const json_t *metric)
-{
-    (void)context;
-    return phrase("%s %s %s", text_in(metric, "role"), text_in(metric, "name"),
-                  text_in(metric, "job"));
-}
-
-/* Where many tasks of a role report one metric, they share a row. */
 void report_metrics(const json_t *status, const char *job, size_t limit)
 {
-    json_t *kinds = group_by(json_object_get(status, "metrics"), kind_of, NULL), *metrics;
     json_t *rows = json_array();
     table_add(rows, "METRIC", "FROM", "STEP", "VALUE", NULL);
-    const char *kind;
-    json_object_foreach(kinds, kind, metrics)
-    {
-        const json_t *metric = json_array_get(metrics, 0);
-        if (!belongs(metric, job))
-            continue;
-        if (json_array_size(metrics) > limit / 4) {
-            table_add(rows, text_in(metric, "name"),
-                      phrase("%zu %ss", json_array_size(metrics), text_in(metric, "role")).text,
-                      range_of(metrics, "step").text, range_of(metrics, "value").text, NULL);
-            continue;
-        }
-        for_each_item(metric, metrics)
+    const json_t *metric;
+    for_each_item(metric, json_object_get(status, "metrics"))
+        if (belongs(metric, job))
             table_add(rows, text_in(metric, "name"), task_name(metric).text,
                       value_in(metric, "step").text, value_in(metric, "value").text, NULL);
-    }
-    json_decref(kinds);
     print_table(rows, limit);
 }

@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_RANGES = 6, MAX_COLUMNS = 16, MAX_PADDED_WIDTH = 40, MAX_LINE = 4096 };

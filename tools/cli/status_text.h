@@ -1,6 +1,5 @@
 /* Pieces of a report, made from a record in which any field may be missing or be a user's text. */
-#ifndef ZCOLL_CLI_STATUS_TEXT_H
-#define ZCOLL_CLI_STATUS_TEXT_H
+#pragma once
 
 #include "arguments.h"
 
@@ -54,5 +53,3 @@ void print_table(json_t *rows, size_t limit);
 
 /* Adds a row of the texts before the NULL. */
 void table_add(json_t *rows, ...) __attribute__((sentinel));
-
-#endif
