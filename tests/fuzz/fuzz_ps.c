@@ -225,5 +225,7 @@ void fuzz_add_seeds(void)
               "0 cutting question 5 { type commit step 3 final true keep 2.0 }\n"
               "0 question 6 { type barrier }\n1 question 3 { type barrier }\n"
               "2 hello 0 { client 9 }\n2 raw pull 1 0 ! 0123456789012345678901234567890123456789\n");
+    fuzz_seed(START(0, "")
+              "2 hello 0 { client 8 }\nclose 2\nepoch\n0 question 3 { type barrier }\n");
     /* clang-format on */
 }

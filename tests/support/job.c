@@ -97,7 +97,7 @@ pid_t job_fork(void)
         const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
         for (size_t i = 0; i < ZCOLL_COUNT(faults); i++)
             signal(faults[i], SIG_DFL);
-        /* A stopped process is hung up when its group loses its shell, as a background run's may. */
+        /* A stopped process is hung up when its group loses its shell, as in a background run. */
         setsid();
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         alarm(PATIENCE_SECONDS);

@@ -74,7 +74,8 @@ bool zcoll_session_greet(zcoll_server_t *self, zcoll_connection_t *connection,
     const bool good = zcoll_reader_ok(&record) && rank < self->host.trainer_count;
     zcoll_reader_close(&record);
     zcoll_session_t *session = good ? zcoll_session_find(self, id) : NULL;
-    if (!good || (!session && !(session = add_session(self, id))))
+    /* A client keeps its rank, which is how `trainers` finds it. */
+    if (!good || (session ? session->rank != rank : !(session = add_session(self, id))))
         return false;
 
     /* The client sends its whole request again, so the rest of its old link is of no use. */
