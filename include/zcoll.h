@@ -344,7 +344,7 @@ ZCOLL_API zcoll_status_t zcoll_broadcast_grouped(zcoll_set_t *set, const zcoll_t
 
 /* Messages to another rank with one tag arrive in order, and the two sides must agree on count and
  * type. A send of up to 32 KiB needs no receive to be waiting, until 16 MiB of them are unreceived;
- * once the link is full, it does need the peer to be in some call.
+ * once the link is full, it does need the peer to be waiting in some call.
  * `source` may be ZCOLL_ANY_RANK; `sender`, unless NULL, gets the rank once the call is done. */
 ZCOLL_API zcoll_status_t zcoll_send(zcoll_set_t *set, const void *buffer, size_t count,
                                     zcoll_type_t type, int destination, uint64_t tag,

@@ -140,12 +140,12 @@ static void number(zcoll_call_t *call)
     const zcoll_args_t *args = &call->args;
     zcoll_ledger_t *ledgers = call->group->ledgers;
     call->matched = args->signature.collective != ZCOLL_RECV;
-    if (!call->matched)
-        call->sequence = args->peer >= 0 ? ledgers[args->peer].next_received : 0;
-    else if (args->signature.collective == ZCOLL_SEND)
+    if (args->signature.collective == ZCOLL_SEND)
         call->sequence = ledgers[args->peer].sends++;
-    else
+    else if (call->matched && call->queue)
         call->sequence = call->queue->next_sequence++;
+    else
+        call->sequence = args->peer >= 0 ? ledgers[args->peer].next_received : 0;
     if (!call->shape.channel_plus_1 || !zcoll_header_resequence(&call->header, call->sequence))
         zcoll_call_pack_header(call);
 }

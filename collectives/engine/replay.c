@@ -30,16 +30,17 @@ static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_ste
                      int *polls)
 {
     const size_t size = zcoll_operand_size(call, step, &step->out);
-    zcoll_flow_t *out = step->to == ZCOLL_NOBODY ? NULL : &call->flows[step->to];
+    const bool sends = step->to != ZCOLL_NOBODY;
+    zcoll_flow_t *out = sends ? &call->flows[step->to] : NULL;
     zcoll_step_data_t data = {0};
-    if ((out && !(data.sent = zcoll_flow_reserve(engine, call, out, size))) ||
+    if ((sends && !(data.sent = zcoll_flow_reserve(engine, call, out, size))) ||
         !take(call, step, &step->left, &data.left, polls) ||
         !take(call, step, &step->right, &data.right, polls))
         return false;
-    if (out)
+    if (sends)
         zcoll_try_turning_around(step, out->peer->link, &data);
     const void *payload = zcoll_compute(call, step, &data);
-    if (out)
+    if (sends)
         zcoll_flow_commit(engine, call, out, payload, size);
     if (step->left.place == ZCOLL_PEER)
         zcoll_inbox_release(engine, &call->flows[step->left.at]);

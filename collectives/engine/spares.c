@@ -70,11 +70,12 @@ static zcoll_call_t *blank_call(zcoll_engine_t *engine, int set_size, bool small
 {
     zcoll_spares_t *spares = &engine->spares[small];
     zcoll_call_t *call = spares->calls ? spares->calls->prev : NULL;
-    if (!call || (call->shape.channel_plus_1 && spares->count < MAX_SMALL_SPARES)) {
+    if (!spares->calls || (call->shape.channel_plus_1 && spares->count < MAX_SMALL_SPARES)) {
         if (!(call = calloc(1, sizeof *call)))
             return NULL;
         call->small = small;
-        zcoll_spare_return(engine, call);
+        DL_APPEND(spares->calls, call);
+        spares->count++;
     }
     call->shape.channel_plus_1 = 0;
     call->serial = ++engine->serial;
@@ -111,15 +112,14 @@ void zcoll_spare_claim(zcoll_engine_t *engine, zcoll_call_t *call)
 void zcoll_spare_return(zcoll_engine_t *engine, zcoll_call_t *call)
 {
     zcoll_spares_t *spares = &engine->spares[call->small];
-    if (spares->count == (call->small ? MAX_SMALL_SPARES : MAX_LARGE_SPARES)) {
-        zcoll_call_t *oldest = spares->calls->prev;
-        DL_DELETE(spares->calls, oldest);
-        spares->count--;
-        free_call(oldest);
-    }
+    const int most = call->small ? MAX_SMALL_SPARES : MAX_LARGE_SPARES;
     if (call->shape.channel_plus_1)
         DL_PREPEND(spares->calls, call);
     else
         DL_APPEND(spares->calls, call);
-    spares->count++;
+    if (++spares->count > most) {
+        zcoll_call_t *last = spares->calls->prev;
+        zcoll_spare_claim(engine, last);
+        free_call(last);
+    }
 }

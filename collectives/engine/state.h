@@ -321,7 +321,7 @@ static inline bool zcoll_call_await(zcoll_call_t *call, zcoll_flow_t *flow, bool
 zcoll_call_t *zcoll_spare_for(zcoll_engine_t *engine, zcoll_group_t *group,
                               const zcoll_args_t *args, bool meets_first);
 void zcoll_spare_claim(zcoll_engine_t *engine, zcoll_call_t *call);
-void zcoll_spare_return(zcoll_engine_t *engine, zcoll_call_t *call);
+void zcoll_spare_return(zcoll_engine_t *engine, zcoll_call_t *call); /* may free it */
 void zcoll_spares_free(zcoll_engine_t *engine);
 
 /* Once its first window is written: give it a shape, if that window is all there is to it. */
