@@ -11,10 +11,37 @@ static _Thread_local zcoll_set_t *doomed_set;
 static int fail_after;
 static const zcoll_link_ops_t *_Atomic real_ops;
 
+typedef struct {
+    atomic_int transfers;
+    atomic_bool has_failed;
+} tally_t;
+
 static void count_transfer(void)
 {
-    if (doomed_set && atomic_fetch_add((atomic_int *)job_shared(), 1) + 1 == fail_after)
-        expect_ok(zcoll_abort(doomed_set, ZCOLL_ESYSTEM, "Deliberate failure"));
+    if (doomed_set)
+        ((tally_t *)job_shared())->transfers++;
+}
+
+/* The transfer must not happen: an abort takes effect only at the engine's next pass, and by then
+ * the others could have finished on the victim's chunks. */
+static bool this_transfer_fails(void)
+{
+    tally_t *tally = job_shared();
+    if (!doomed_set || tally->transfers + 1 < fail_after ||
+        atomic_exchange(&tally->has_failed, true))
+        return false;
+    expect_ok(zcoll_abort(doomed_set, ZCOLL_ESYSTEM, "Deliberate failure"));
+    return true;
+}
+
+static void *reserve(zcoll_link_t *link, size_t size)
+{
+    return this_transfer_fails() ? NULL : atomic_load(&real_ops)->reserve(link, size);
+}
+
+static const void *take_payload(zcoll_link_t *link, void *landing)
+{
+    return this_transfer_fails() ? NULL : atomic_load(&real_ops)->payload(link, landing);
 }
 
 static void commit(zcoll_link_t *link, const zcoll_packed_header_t *header, const void *payload,
@@ -42,7 +69,9 @@ zcoll_link_t *__wrap_zcoll_shm_link_new(int memory, bool dialed)
         zcoll_link_ops_t *ops = &counting[used++];
         *ops = *link->ops;
         real_ops = link->ops;
+        ops->reserve = reserve;
         ops->commit = commit;
+        ops->payload = take_payload;
         ops->release = release;
         link->ops = ops;
     }
