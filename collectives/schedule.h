@@ -56,6 +56,7 @@ typedef struct {
     size_t scratch_size;
     bool more;   /* another window follows */
     bool failed; /* memory ran out */
+    bool paired; /* it waits for one rank, on another core, which waits for it alone */
 } zcoll_schedule_t;
 
 /* Choose the algorithm and write this window's steps. */

@@ -178,6 +178,9 @@ void zcoll_tree_spread(zcoll_schedule_t *schedule, const zcoll_tree_t *tree, zco
 void zcoll_show_signature(zcoll_schedule_t *schedule, bool next_gets_no_data);
 void zcoll_see_signature(zcoll_schedule_t *schedule, bool gets_no_data);
 
+/* For a root that sends to every rank itself: pair it with the rank whose signature it sees. */
+void zcoll_pair_with_root(zcoll_schedule_t *schedule);
+
 /* How many elements to move at a time where data flows one way, so that both ends keep busy. */
 size_t zcoll_pipeline_count(const zcoll_schedule_t *schedule, size_t total, zcoll_type_t type);
 

@@ -32,6 +32,16 @@ void zcoll_see_signature(zcoll_schedule_t *schedule, bool gets_no_data)
                     only_sent(schedule->args->type), 0);
 }
 
+/* Ranks that outnumber their cores take them in turn. */
+void zcoll_pair_with_root(zcoll_schedule_t *schedule)
+{
+    const zcoll_layout_t *layout = schedule->layout;
+    const int root = schedule->args->peer, before = around(root, -1, layout->size);
+    schedule->paired = is_close_knit(schedule) && layout->crowded_cores > 0 &&
+                       (root - before) % layout->crowded_cores != 0 &&
+                       (layout->self == root || layout->self == before);
+}
+
 size_t zcoll_pipeline_count(const zcoll_schedule_t *schedule, size_t total, zcoll_type_t type)
 {
     const size_t width = zcoll_width(schedule->args, type);
@@ -101,7 +111,7 @@ void zcoll_schedule_write(zcoll_schedule_t *schedule)
         [ZCOLL_RECV] = zcoll_write_message,
     };
     schedule->step_count = schedule->scratch_size = 0;
-    schedule->more = schedule->failed = false;
+    schedule->more = schedule->failed = schedule->paired = false;
     if (schedule->lent) {
         zcoll_write_lent(schedule);
         return;

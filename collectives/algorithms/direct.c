@@ -167,6 +167,7 @@ void zcoll_write_scatter(zcoll_schedule_t *schedule)
         add_receive(schedule, root, mine, own.count);
     }
     zcoll_see_signature(schedule, self == root);
+    zcoll_pair_with_root(schedule);
 }
 
 static void add_piece(zcoll_schedule_t *schedule, size_t start, size_t count)

@@ -57,6 +57,8 @@ void zcoll_write_broadcast(zcoll_schedule_t *schedule)
             piece.count);
     }
     zcoll_see_signature(schedule, layout->self == args->peer);
+    if (flat)
+        zcoll_pair_with_root(schedule);
 }
 
 /* Everyone sends to the root, which reduces in rank order. */

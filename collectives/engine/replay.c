@@ -3,6 +3,8 @@
  * list or account. Whatever else happens, or takes long, is left to the executor. */
 #include "collectives/engine/state.h"
 
+enum { PAIRED_POLLS = 256 }; /* time for the other core to go round a few ranks */
+
 static bool take(zcoll_call_t *call, const zcoll_step_t *step, const zcoll_operand_t *operand,
                  const void **chunk, int *polls)
 {
@@ -53,6 +55,11 @@ __attribute__((flatten)) bool zcoll_replay(zcoll_engine_t *engine, zcoll_call_t 
 {
     if (call->args.signature.collective == ZCOLL_SEND && !zcoll_budget_spend(call))
         return false;
+    /* In a run of such calls the pair keeps each other going, and the other ranks catch up in
+     * batches. Yielding at once would cost a context switch a call. */
+    if (polls == 0 && call->schedule.paired &&
+        call->group->last_signature.collective == call->args.signature.collective)
+        polls = PAIRED_POLLS;
     call->scheduled = true;
     for (bool has_sent = false; call->next_step < call->schedule.step_count; call->next_step++) {
         const zcoll_step_t *step = &call->schedule.steps[call->next_step];
