@@ -76,6 +76,11 @@ SURVEYS: dict[str, list[Series]] = {
         make_series(Job(ranks=3), Call(), FEW_SIZES),
         *(make_series(Job(ranks=n, link="tcp"), Call(), FEW_SIZES) for n in (3, 4, 8)),
     ],
+    "rooted": [
+        make_series(Job(ranks=ranks), Call(name, fresh=fresh), FEW_SIZES)
+        for ranks, fresh in ((3, False), (4, True), (8, False))
+        for name in ("broadcast", "scatter", "reduce", "gather")
+    ],
     "python": [
         make_series(Job(interface), call, FEW_SIZES)
         for interface in ("python", "torch")
