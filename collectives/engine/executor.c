@@ -52,13 +52,9 @@ static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_ste
         !take(engine, call, step, &step->right, &data.right))
         return false;
 
+    zcoll_step_perform(engine, call, step, &data, out, size);
     if (out)
-        zcoll_try_turning_around(step, out->peer->link, &data);
-    const void *payload = zcoll_compute(call, step, &data);
-    if (out) {
-        zcoll_flow_commit(engine, call, out, payload, size);
         out->sent += size;
-    }
     release(engine, call, step, &step->left);
     release(engine, call, step, &step->right);
     return true;

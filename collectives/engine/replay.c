@@ -39,11 +39,7 @@ static bool run_step(zcoll_engine_t *engine, zcoll_call_t *call, const zcoll_ste
         !take(call, step, &step->left, &data.left, polls) ||
         !take(call, step, &step->right, &data.right, polls))
         return false;
-    if (sends)
-        zcoll_try_turning_around(step, out->peer->link, &data);
-    const void *payload = zcoll_compute(call, step, &data);
-    if (sends)
-        zcoll_flow_commit(engine, call, out, payload, size);
+    zcoll_step_perform(engine, call, step, &data, out, size);
     if (step->left.place == ZCOLL_PEER)
         zcoll_inbox_release(engine, &call->flows[step->left.at]);
     if (step->right.place == ZCOLL_PEER)

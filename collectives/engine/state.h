@@ -470,6 +470,18 @@ static inline void zcoll_try_turning_around(const zcoll_step_t *step, zcoll_link
         data->sent = (void *)chunk;
 }
 
+/* Compute a step whose inputs and room are there, and send the result unless `out` is NULL. */
+static inline void zcoll_step_perform(zcoll_engine_t *engine, zcoll_call_t *call,
+                                      const zcoll_step_t *step, zcoll_step_data_t *data,
+                                      zcoll_flow_t *out, size_t size)
+{
+    if (out)
+        zcoll_try_turning_around(step, out->peer->link, data);
+    const void *payload = zcoll_compute(call, step, data);
+    if (out)
+        zcoll_flow_commit(engine, call, out, payload, size);
+}
+
 /* Whether its buffers are so large that they leave the caches before they are used again. */
 bool zcoll_call_outgrows_caches(const zcoll_call_t *call);
 
