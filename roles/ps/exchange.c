@@ -228,8 +228,14 @@ static bool commit_if_due(zcoll_exchange_t *self, zcoll_errand_t *errand)
 
 /* ---- Receiving ---- */
 
+/* What the next answer to a pull must hold, and where that leaves the pull. */
+typedef struct {
+    zcoll_extent_t extent;
+    zcoll_cursor_t after;
+} due_t;
+
 static bool take_answer(zcoll_errand_t *errand, zcoll_ps_lane_t *lane, int ps,
-                        const zcoll_ps_message_t *answer)
+                        const zcoll_ps_message_t *answer, const due_t *due)
 {
     if (lane->run.awaited-- == 0)
         return false;
@@ -243,13 +249,11 @@ static bool take_answer(zcoll_errand_t *errand, zcoll_ps_lane_t *lane, int ps,
         if (errand->joins && !errand->round_is_agreed)
             errand->round = MAX(errand->round, answer->round);
     } else {
-        zcoll_cursor_t cursor = lane->run.answer;
-        const zcoll_extent_t extent = zcoll_transfers_measure(&errand->pulls, ps, &cursor);
-        if (extent.values != answer->size)
+        if (due->extent.values != answer->size)
             return false;
-        if (extent.run != answer->payload)
+        if (due->extent.run != answer->payload)
             zcoll_transfers_take_values(&errand->pulls, ps, &lane->run.answer, answer->payload);
-        lane->run.answer = cursor;
+        lane->run.answer = due->after;
         lane->run.done = lane->run.pulls_sent && lane->run.awaited == 0;
     }
     lane->run.waits = false;
@@ -257,19 +261,17 @@ static bool take_answer(zcoll_errand_t *errand, zcoll_ps_lane_t *lane, int ps,
 }
 
 /* Pulled values that lie in a row may be read from the socket into their place. */
-static bool peek(zcoll_exchange_t *self, int ps, zcoll_ps_message_t *message)
+static bool peek(zcoll_exchange_t *self, int ps, zcoll_ps_message_t *message, due_t *due)
 {
     zcoll_ps_lane_t *lane = &self->lanes[ps];
     const zcoll_errand_t *errand = running(self);
     if (!zcoll_ps_peek_header(lane->link, self->zone, message))
         return false;
-    zcoll_extent_t due = {0};
-    if (errand && message->verb == ZCOLL_PS_ANSWER && message->sequence == errand->sequence &&
-        !self->overtaken) {
-        zcoll_cursor_t cursor = lane->run.answer;
-        due = zcoll_transfers_measure(&errand->pulls, ps, &cursor);
-    }
-    char *landing = due.values == message->size ? due.run : NULL;
+    *due = (due_t){.after = lane->run.answer};
+    if (errand && message->sequence == errand->sequence && !self->overtaken)
+        due->extent = zcoll_transfers_measure(&errand->pulls, ps, &due->after);
+    const bool fits = message->verb == ZCOLL_PS_ANSWER && due->extent.values == message->size;
+    char *landing = fits ? due->extent.run : NULL;
     message->payload = lane->link->ops->payload(lane->link, landing);
     lane->run.lands = !message->payload && (landing || lane->run.lands);
     return message->payload;
@@ -280,7 +282,8 @@ static bool receive(zcoll_exchange_t *self, int ps)
     zcoll_ps_lane_t *lane = &self->lanes[ps];
     zcoll_errand_t *errand = running(self);
     zcoll_ps_message_t message;
-    bool good = peek(self, ps, &message);
+    due_t due;
+    bool good = peek(self, ps, &message, &due);
     if (!good && !lane->link->closed)
         return false;
     const bool current = good && errand && message.sequence == errand->sequence;
@@ -293,7 +296,7 @@ static bool receive(zcoll_exchange_t *self, int ps)
         zcoll_append(self->notice, sizeof self->notice, "%.*s", (int)message.size, message.payload);
         lane->run.waits = true;
     } else if (current && !self->overtaken) {
-        good = take_answer(errand, lane, ps, &message);
+        good = take_answer(errand, lane, ps, &message, &due);
     }
     if (good)
         lane->link->ops->release(lane->link);
