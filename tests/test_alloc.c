@@ -165,9 +165,8 @@ static void fork_without_room(rank_t *self)
     (void)self;
     char *buffer = allocated(256 * ZCOLL_MIB), text[256] = "";
     int ends[2], status;
-    FILE *usage = fopen("/proc/self/statm", "r");
-    expect(usage && fgets(text, sizeof text, usage) && fclose(usage) == 0 && pipe(ends) == 0);
-    const rlim_t room = strtoull(text, NULL, 10) * (size_t)getpagesize() + 128 * ZCOLL_MIB;
+    expect(pipe(ends) == 0);
+    const rlim_t room = (size_t)status_kib("VmSize:") * ZCOLL_KIB + 128 * ZCOLL_MIB;
     const int errors = dup(STDERR_FILENO);
     expect(setrlimit(RLIMIT_AS, &(struct rlimit){room, room}) == 0);
     dup2(ends[1], STDERR_FILENO);

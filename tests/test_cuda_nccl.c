@@ -1,5 +1,6 @@
 /* The hint "nccl": all ranks use it, or all fall back. */
 #include "tests/cuda/gpu.h"
+#include "tests/support/usage.h"
 #include "tests/support/values.h"
 
 #include <sched.h>
@@ -270,17 +271,6 @@ static void test_a_rank_outside_a_call_aborts_when_its_set_fails(void **state)
     (void)state;
     need_stand_in();
     run((job_t){.size = 3}, be_late);
-}
-
-static void await_stop(pid_t pid)
-{
-    char path[64], state = 0;
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    while (state != 'T') {
-        FILE *file = fopen(path, "r");
-        expect(file && fscanf(file, "%*s %*s %c", &state) == 1);
-        fclose(file);
-    }
 }
 
 static void freeze_inside(rank_t *self)

@@ -1,5 +1,6 @@
 /* Ranks that are frozen, busy, suspended or under a debugger. */
 #include "tests/support/regrouping.h"
+#include "tests/support/usage.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -31,14 +32,8 @@ static void start(rank_t *self, bool impatient)
 
 static void freeze(int rank)
 {
-    char path[32], state = 0;
-    snprintf(path, sizeof path, "/proc/%d/stat", pid_of(rank));
     expect(kill(pid_of(rank), SIGSTOP) == 0);
-    while (state != 'T') {
-        FILE *file = fopen(path, "re");
-        expect(file && fscanf(file, "%*d (%*[^)]) %c", &state) == 1);
-        fclose(file);
-    }
+    await_stop(pid_of(rank));
 }
 
 static void thaw(int rank)

@@ -127,9 +127,9 @@ static void add_member(simulator_t *self, int rank)
                          .shm = "yes",
                          .process = (uint64_t)task * 7919 % 10007,
                          .node = (uint64_t)(task % MAX(simulation->nodes, 1)),
-                         /* So that some ranks stream even modest outputs. */
                          /* With so small a cache, calls of every kind lend from one size on. */
                          .cache_kib = simulation->memory == SHARED_MEMORY ? 256 : 0,
+                         /* So that some ranks stream even modest outputs. */
                          .shared_cache_kib = rank % 2,
                          .crowded = simulation->crowded,
                          .crowded_cores = simulation->crowded ? 2 : 0,

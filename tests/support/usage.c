@@ -35,6 +35,17 @@ long status_kib_of(int process, const char *name)
     return strtol(line + strlen(name), NULL, 10);
 }
 
+void await_stop(int process)
+{
+    char path[32], state = 0;
+    snprintf(path, sizeof path, "/proc/%d/stat", process);
+    while (state != 'T') {
+        FILE *file = fopen(path, "re");
+        expect(file && fscanf(file, "%*d (%*[^)]) %c", &state) == 1);
+        fclose(file);
+    }
+}
+
 double processor_seconds(void)
 {
     struct timespec used;

@@ -1,4 +1,4 @@
-/* What this process holds. */
+/* What a process holds, and how it stands. */
 #pragma once
 
 /* Entries of a folder such as /proc/self/fd. */
@@ -7,6 +7,9 @@ int count_entries(const char *folder);
 /* A figure of /proc/self/status, such as "VmHWM:", in KiB. */
 long status_kib(const char *name);
 long status_kib_of(int process, const char *name);
+
+/* Until a signal has stopped the process, which need not be a child. */
+void await_stop(int process);
 
 /* Used so far, by all its threads. */
 double processor_seconds(void);
